@@ -1,0 +1,145 @@
+#include "base/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+Path path_format(const char *format, ...) {
+    Path path;
+    va_list args;
+    va_start(args, format);
+    int size = vsnprintf(path.text, sizeof path.text, format, args);
+    va_end(args);
+    if (size >= (int)sizeof path.text)
+        fatal("a path is longer than %zu bytes", sizeof path.text - 1);
+    return path;
+}
+
+Path path_join(const char *folder, const char *name) {
+    return path_format("%s%s%s", folder, str_ends_with(str_of(folder), str_of("/")) ? "" : "/", name);
+}
+
+static bool system_error(Error *err, const char *action, const char *path) {
+    return error_set(err, "cannot %s %s: %s", action, path, strerror(errno));
+}
+
+bool file_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+bool folder_exists(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool file_read(const char *path, Text *contents, Error *err) {
+    FILE *stream = fopen(path, "rb");
+    if (!stream)
+        return system_error(err, "read", path);
+    char block[1 << 16];
+    size_t size;
+    do {
+        size = fread(block, 1, sizeof block, stream);
+        text_append(contents, (Str){block, size});
+    } while (size == sizeof block);
+    bool ok = !ferror(stream) || system_error(err, "read", path);
+    fclose(stream);
+    return ok;
+}
+
+bool file_write(const char *path, Str contents, Error *err) {
+    AtomicFile file;
+    if (!atomic_file_open(&file, path, err))
+        return false;
+    fwrite(contents.data, 1, contents.size, file.stream);
+    return atomic_file_commit(&file, err);
+}
+
+bool file_copy(const char *from, const char *to, Error *err) {
+    Text contents = {0};
+    bool ok = file_read(from, &contents, err) && file_write(to, text_str(&contents), err);
+    text_free(&contents);
+    return ok;
+}
+
+bool file_rename(const char *from, const char *to, Error *err) {
+    if (rename(from, to) != 0)
+        return system_error(err, "write", to);
+    Path parent = path_format("%s", to);
+    int folder = open(dirname(parent.text), O_RDONLY | O_DIRECTORY);
+    if (folder >= 0) { /* some network file systems cannot sync a folder, and the rename stands regardless */
+        fsync(folder);
+        close(folder);
+    }
+    return true;
+}
+
+bool folder_create(const char *path, Error *err) {
+    Path partial = path_format("%s/", path);
+    for (char *slash = strchr(partial.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (!folder_exists(partial.text) && mkdir(partial.text, 0777) != 0 && !folder_exists(partial.text))
+            return system_error(err, "create the folder", partial.text);
+        *slash = '/';
+    }
+    return true;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+    (void)status, (void)kind, (void)walk;
+    return remove(path);
+}
+
+bool folder_remove(const char *path, Error *err) {
+    return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
+           system_error(err, "remove", path);
+}
+
+StringList folder_list(const char *path) {
+    StringList names = {0};
+    struct dirent **entries = NULL;
+    int count = scandir(path, &entries, NULL, versionsort);
+    for (int i = 0; i < count; i++) {
+        if (strcmp(entries[i]->d_name, ".") != 0 && strcmp(entries[i]->d_name, "..") != 0)
+            LIST_PUSH(&names, string_copy(entries[i]->d_name));
+        free(entries[i]);
+    }
+    free(entries);
+    return names;
+}
+
+int64_t folder_free_bytes(const char *path) {
+    struct statvfs status;
+    return statvfs(path, &status) == 0 ? (int64_t)(status.f_bavail * status.f_frsize) : INT64_MAX;
+}
+
+bool atomic_file_open(AtomicFile *file, const char *path, Error *err) {
+    file->path = path_format("%s", path);
+    file->temporary = path_format("%s.%d.partial", path, (int)getpid());
+    file->stream = fopen(file->temporary.text, "wb");
+    return file->stream || system_error(err, "write", path);
+}
+
+bool atomic_file_commit(AtomicFile *file, Error *err) {
+    bool ok = (fflush(file->stream) == 0 && !ferror(file->stream) && fsync(fileno(file->stream)) == 0) ||
+              system_error(err, "write", file->path.text);
+    if (fclose(file->stream) != 0 && ok)
+        ok = system_error(err, "write", file->path.text);
+    file->stream = NULL;
+    ok = ok && file_rename(file->temporary.text, file->path.text, err);
+    if (!ok)
+        unlink(file->temporary.text);
+    return ok;
+}
+
+void atomic_file_discard(AtomicFile *file) {
+    fclose(file->stream);
+    file->stream = NULL;
+    unlink(file->temporary.text);
+}

@@ -1,0 +1,39 @@
+/* Files and folders. What we write appears whole or not at all: write, sync, rename. */
+#pragma once
+#include <limits.h>
+#include <stdio.h>
+
+#include "base/text.h"
+
+/* A path by value, so that `file_exists(path_join(dir, "x").text)` needs no cleanup. */
+typedef struct {
+    char text[PATH_MAX];
+} Path;
+
+Path path_format(const char *format, ...) PRINTF_LIKE(1);
+Path path_join(const char *folder, const char *name);
+
+bool file_exists(const char *path); /* of any kind */
+bool folder_exists(const char *path);
+/* Appends the whole file, which may be a pipe. */
+bool file_read(const char *path, Text *contents, Error *err);
+bool file_write(const char *path, Str contents, Error *err);
+bool file_copy(const char *from, const char *to, Error *err);
+/* Renames a file or folder and syncs the folder that holds `to`. */
+bool file_rename(const char *from, const char *to, Error *err);
+
+bool folder_create(const char *path, Error *err); /* with its parents; it may exist */
+bool folder_remove(const char *path, Error *err); /* with its contents; it may be absent */
+StringList folder_list(const char *path);         /* names in version order (2 before 10); empty if absent */
+int64_t folder_free_bytes(const char *path);
+
+/* A file written in pieces through `stream`. Write errors surface at commit, so callers need not check each.
+ */
+typedef struct {
+    FILE *stream;
+    Path path, temporary;
+} AtomicFile;
+
+bool atomic_file_open(AtomicFile *file, const char *path, Error *err);
+bool atomic_file_commit(AtomicFile *file, Error *err); /* closes it; a failure leaves `path` as it was */
+void atomic_file_discard(AtomicFile *file);

@@ -1,0 +1,63 @@
+#include "base/json.h"
+
+#include <math.h>
+
+#include "base/file.h"
+
+/* Prints 1e-05 as that, and still tells any two floats apart. */
+#define NUMBER_FORMAT JSON_REAL_PRECISION(15)
+
+json_t *json_read_object(const char *path, Error *err) {
+    Text contents = {0};
+    json_t *root = NULL;
+    if (file_read(path, &contents, err)) {
+        Str text = text_str(&contents);
+        size_t mark = str_starts_with(text, str_of("\xef\xbb\xbf")) ? 3 : 0;
+        json_error_t parse;
+        root = json_loadb(text.data + mark, text.size - mark, JSON_ALLOW_NUL, &parse);
+        /* Tokenizer configs write "no length limit" as an integer of 31 digits. */
+        if (!root && json_error_code(&parse) == json_error_numeric_overflow)
+            root = json_loadb(text.data + mark, text.size - mark, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL,
+                              &parse);
+        if (!root)
+            error_write(err, false, "%s:%d:%d: not valid JSON: %s", path, parse.line, parse.column,
+                        parse.text);
+    }
+    text_free(&contents);
+    if (root && !json_is_object(root)) {
+        error_write(err, false, "%s: expected a JSON object", path);
+        json_decref(root);
+        return NULL;
+    }
+    return root;
+}
+
+bool json_write(const char *path, const json_t *value, Error *err) {
+    AtomicFile file;
+    if (!atomic_file_open(&file, path, err))
+        return false;
+    json_dumpf(value, file.stream, JSON_INDENT(2) | NUMBER_FORMAT);
+    fputc('\n', file.stream);
+    return atomic_file_commit(&file, err);
+}
+
+void json_print_line(FILE *stream, const json_t *value) {
+    json_dumpf(value, stream, NUMBER_FORMAT);
+    fputc('\n', stream);
+}
+
+Str json_str(const json_t *value) {
+    return json_is_string(value) ? (Str){json_string_value(value), json_string_length(value)} : str_of("");
+}
+
+json_t *json_from_bytes(Str bytes) {
+    Text valid = {0};
+    text_append_utf8(&valid, bytes);
+    json_t *value = json_stringn_nocheck(valid.data, valid.size);
+    text_free(&valid);
+    return value;
+}
+
+json_t *json_from_double(double value) {
+    return isfinite(value) ? json_real(value) : json_null();
+}

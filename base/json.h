@@ -1,0 +1,20 @@
+/* The few things that we add to jansson. */
+#pragma once
+#include <jansson.h>
+#include <stdio.h>
+
+#include "base/text.h"
+
+/* Reads a file that holds one JSON object. NULL, with the line and column in err, if it does not. */
+json_t *json_read_object(const char *path, Error *err);
+/* Indented, and atomic. */
+bool json_write(const char *path, const json_t *value, Error *err);
+/* One line of JSONL. */
+void json_print_line(FILE *stream, const json_t *value);
+
+/* A string's bytes; empty for any other value and for NULL. */
+Str json_str(const json_t *value);
+/* A string value from any bytes: what is not UTF-8 becomes U+FFFD. */
+json_t *json_from_bytes(Str bytes);
+/* A number, or null for NaN and infinity, which JSON cannot hold. */
+json_t *json_from_double(double value);

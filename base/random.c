@@ -1,0 +1,17 @@
+#include "base/random.h"
+
+#include <math.h>
+
+float random_normal(uint64_t key, uint64_t index) {
+    float radius = sqrtf(-2 * logf(random_uniform(key, 2 * index)));
+    return radius * cosf(2 * (float)M_PI * random_uniform(key, 2 * index + 1));
+}
+
+void random_shuffle(int64_t *items, int64_t count, uint64_t key) {
+    for (int64_t i = count - 1; i > 0; i--) {
+        int64_t j = (int64_t)(random_bits(key, (uint64_t)i) % (uint64_t)(i + 1));
+        int64_t held = items[i];
+        items[i] = items[j];
+        items[j] = held;
+    }
+}

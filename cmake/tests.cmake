@@ -1,0 +1,18 @@
+pkg_check_modules(CUNIT REQUIRED IMPORTED_TARGET cunit)
+
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} tests/*.c)
+list(FILTER test_sources EXCLUDE REGEX "^tests/(cuda_shim|parity)/")
+add_library(align_test_objects OBJECT ${test_sources})
+target_link_libraries(align_test_objects PUBLIC align_settings PkgConfig::CUNIT)
+
+add_executable(align-tests)
+target_link_libraries(align-tests PRIVATE align_test_objects align_core align_cuda)
+
+foreach(source ${test_sources})
+    if(source MATCHES "^tests/(.*)_test\\.c$")
+        add_test(NAME ${CMAKE_MATCH_1} COMMAND align-tests ${CMAKE_MATCH_1})
+        set_tests_properties(${CMAKE_MATCH_1} PROPERTIES SKIP_RETURN_CODE 77)
+    endif()
+endforeach()
+
+include(cmake/cuda_shim.cmake OPTIONAL)

@@ -1,0 +1,41 @@
+/* Reads users' data files, in any of the shapes that they come in, as records of one shape. */
+#pragma once
+#include "base/json.h"
+#include "data/category.h"
+
+typedef enum {
+    RECORD_CHAT,       /* `messages` is a conversation to learn from */
+    RECORD_PAIR,       /* `messages` is the prompt, which `chosen` and `rejected` each continue */
+    RECORD_PROMPT,     /* `messages` awaits an answer; a chat or a pair gives its prompt */
+    RECORD_GENERATION, /* only `fields` is set */
+} RecordKind;
+
+/* Each list of messages is a JSON array of {role, content} and maybe tool_calls, as chat templates take it.
+ * The roles are system, user, assistant and tool, and content is a string. Borrowed during the visit;
+ * json_incref keeps a part. */
+typedef struct {
+    const char *file;
+    int64_t line;
+    json_t *fields; /* the record as written, with its keys in lower case; NULL if it is malformed */
+    json_t *messages, *chosen, *rejected;
+    json_t *tools; /* NULL without any */
+    Category category;
+    const char *drop_reason; /* set if there is nothing to use: an empty answer, or a malformed record that is
+                                skipped */
+} Record;
+
+typedef struct {
+    const char *name; /* a path, or CATEGORY=PATH to give each of its records that category */
+    Str contents;     /* if set, read in place of the file */
+    RecordKind kind;
+    bool skip_invalid; /* visit a malformed record with a drop_reason instead of failing */
+} RecordSource;
+
+typedef bool RecordVisitor(const Record *record, void *context, Error *err);
+
+/* Visits every record in order. A malformed one fails with its file, line, reason and remedy. */
+bool records_read(RecordSource source, RecordVisitor *visit, void *context, Error *err);
+/* The path within a source's name. */
+const char *records_source_path(const char *name);
+/* RECORD_CHAT, RECORD_PAIR or RECORD_PROMPT, judging by the first record. */
+bool records_detect_kind(const char *name, RecordKind *kind, Error *err);

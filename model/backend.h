@@ -1,0 +1,190 @@
+/* The table of operations that a device provides. The transformer is written once against it.
+ *
+ * Outputs come first and are overwritten unless a comment says "+=". "act" is the backend's activation type,
+ * bf16 or f32; arithmetic inside an operation is f32 or better. Operations run in the order of the calls and
+ * may return before they finish: only `download` waits. The same call on the same data gives the same bytes.
+ * tests/model/ops_reference.c defines each of them. */
+#pragma once
+#include "base/error.h"
+#include "model/numerics.h"
+#include "model/tensor.h"
+
+typedef struct Backend Backend;
+
+enum {
+    FOREST_TILE = 64,    /* rows per entry of ForestMask.tile_end */
+    PAGE_TOKENS = 16,    /* positions per page of the KV cache */
+    MAX_HEAD_SIZE = 256, /* head sizes are even and at most this */
+};
+
+/* A row of qkv is `heads` queries and `kv_heads` keys, each of key_size, then `kv_heads` values of
+ * value_size. Query head h reads KV head h / (heads / kv_heads). Scores are scaled by 1 / sqrt(key_size). */
+typedef struct {
+    int heads, kv_heads, key_size, value_size;
+} AttentionShape;
+
+/* Sequences laid out depth-first: query i attends to key j exactly when j <= i && i < end[j]. */
+typedef struct {
+    Tensor end;      /* [N] i32 */
+    Tensor position; /* [N] i32, the number of rows above this one in its tree */
+    Tensor tile_end; /* [ceil(N / FOREST_TILE)] i32, the largest `end` of each tile */
+} ForestMask;
+
+/* Rows that continue cached sequences. Row i attends to positions 0..position[i] of sequence[i], all already
+ * stored; position p of sequence s is slot page_table[s][p / PAGE_TOKENS] * PAGE_TOKENS + p % PAGE_TOKENS. */
+typedef struct {
+    Tensor sequence;   /* [N] i32; -1 marks a filler row, whose output is zero */
+    Tensor position;   /* [N] i32 */
+    Tensor page_table; /* [sequences, most pages of one] i32 */
+} PagedRows;
+
+/* Which operand of a product is stored transposed. */
+typedef enum {
+    MATMUL_NT, /* out [M, N] = a [M, K] b[N, K]^T: a layer's forward pass */
+    MATMUL_NN, /* out [M, N] = a [M, K] b [K, N]: the gradient of its input */
+    MATMUL_TN, /* out [M, N] = a[K, M]^T b [K, N]: the gradient of its weight */
+} MatmulForm;
+
+/* Flat tensors of one length, in one of three forms:
+ *            weight  master                         grad, mean, variance
+ *   f32      f32     left out                       f32
+ *   mixed    bf16    f32                            f32                    18 bytes a parameter
+ *   compact  bf16    i8, the rest of 24 bits        bf16                    9 bytes a parameter */
+typedef struct {
+    Tensor weight, master, grad, mean, variance;
+} AdamState;
+
+typedef struct {
+    float temperature; /* 0 takes the largest logit, and the lowest id among equals */
+    float
+        top_p; /* keep a token if the tokens likelier than it hold less than this probability; 1 keeps all */
+    int32_t top_k;      /* keep a token if fewer than this are likelier; 0 keeps all. Applied before top_p */
+    int32_t vocabulary; /* ids from here on have no text and are never chosen */
+    uint64_t seed;
+} Sampling;
+
+typedef struct {
+    /* Memory. Blocks are aligned to 256 bytes and hold anything, NaN included. NULL when the device is full.
+     */
+    void *(*allocate)(Backend *backend, int64_t bytes);
+    void (*release)(Backend *backend, void *block);
+    int64_t (*available_bytes)(Backend *backend);
+    /* `host` may be reused as soon as the call returns. */
+    void (*upload)(Backend *backend, Tensor to, const void *host);
+    void (*download)(Backend *backend, void *host, Tensor from);
+    void (*zero)(Backend *backend, Tensor tensor);
+    void (*close)(Backend *backend);
+
+    /* Optional. Has the effect of run(context), which only calls operations that compute, the same ones on
+     * the same tensors whenever `key` is the same; the device may record them once. Releasing a block forgets
+     * every key. */
+    void (*replay)(Backend *backend, uint64_t key, void (*run)(void *context), void *context);
+    /* Optional. May rearrange a weight in place, and set `packed`, to be the faster `b` of MATMUL_NT. */
+    void (*pack_weight)(Backend *backend, Tensor *weight);
+
+    /* out = product + addend. a and b are act; out is act or f32. The addend is optional, and may be out
+     * itself; with one, both are f32. */
+    void (*matmul)(Backend *backend, Tensor out, Tensor a, Tensor b, MatmulForm form, Tensor addend);
+
+    /* Between f32 and act, either way, rounding to nearest; also copies. */
+    void (*convert)(Backend *backend, Tensor out, Tensor in);
+    /* out[i] = table[index[i]]. out is f32; table is f32 or act; index is i32. */
+    void (*gather_rows)(Backend *backend, Tensor out, Tensor table, Tensor index);
+    /* table[index[i]] += in[i], all f32. `order` lists every i, sorted by index[i], so that no two threads
+     * meet. */
+    void (*scatter_add_rows)(Backend *backend, Tensor table, Tensor in, Tensor index, Tensor order);
+    /* sums [C] f32 += the sum of the rows of in [N, C] act. */
+    void (*add_column_sums)(Backend *backend, Tensor sums, Tensor in);
+
+    /* out [N, D] act; inv_rms [N], x [N, D] and gain [D] are f32. */
+    void (*rmsnorm)(Backend *backend, Tensor out, Tensor inv_rms, Tensor x, Tensor gain, float eps);
+    /* d_x += and d_gain +=. d_x_act, which is optional, gets the new d_x as act; every other tensor is f32.
+     */
+    void (*rmsnorm_backward)(Backend *backend, Tensor d_x, Tensor d_x_act, Tensor d_gain, Tensor d_out,
+                             Tensor x, Tensor inv_rms, Tensor gain);
+
+    /* In place on qkv (act): adds the optional f32 bias, then turns each query and key, pairing element i
+     * with i + key_size / 2. A row of angles [positions, key_size] f32 is the cosines, then the sines.
+     * `inverse` turns the other way, which is the backward pass. */
+    void (*rope)(Backend *backend, Tensor qkv, Tensor bias, Tensor position, Tensor angles,
+                 AttentionShape shape, bool inverse);
+
+    /* out [N, H value_size] act; lse [N, H] f32 is the log of each softmax's sum, in a base and an order that
+     * are the backend's own. */
+    void (*attention)(Backend *backend, Tensor out, Tensor lse, Tensor qkv, ForestMask mask,
+                      AttentionShape shape);
+    /* d_qkv and d_out are act; scratch is [N, H] f32. */
+    void (*attention_backward)(Backend *backend, Tensor d_qkv, Tensor scratch, Tensor d_out, Tensor out,
+                               Tensor lse, Tensor qkv, ForestMask mask, AttentionShape shape);
+
+    /* Copies the keys and values of qkv[row[i]] to slot[i]; a negative slot is skipped. The cache of one
+     * layer is [pages, PAGE_TOKENS kv_heads (key_size + value_size)] act, and the order within a page is the
+     * backend's own. */
+    void (*cache_store)(Backend *backend, Tensor cache, Tensor qkv, Tensor row, Tensor slot,
+                        AttentionShape shape);
+    void (*paged_attention)(Backend *backend, Tensor out, Tensor qkv, Tensor cache, PagedRows rows,
+                            AttentionShape shape);
+
+    /* hidden [N, F] = silu(gate) * up, where gate_up [N, 2F] has the gate's columns first. All act. */
+    void (*swiglu)(Backend *backend, Tensor hidden, Tensor gate_up);
+    /* On entry `hidden` holds its own gradient; on return its forward value, which therefore need not be
+     * kept. */
+    void (*swiglu_backward)(Backend *backend, Tensor d_gate_up, Tensor hidden, Tensor gate_up);
+
+    /* logprob [T] f32 = log softmax(logits [T, V] f32)[target [T] i32]. If d_logits [T, V] act is given, it
+     * gets the gradient of the sum of weight [T] f32 times logprob. In f32 it may be logits itself. */
+    void (*target_logprobs)(Backend *backend, Tensor logprob, Tensor d_logits, Tensor logits, Tensor target,
+                            Tensor weight);
+    /* sums[g] = the sum of values[group_start[g] .. group_start[g + 1]), added up in double. group_start is
+     * i32. */
+    void (*sum_groups)(Backend *backend, Tensor sums, Tensor values, Tensor group_start);
+    /* Groups 2p and 2p + 1 are the sides of pair p. Each of their targets gets `scale` times pair_outcome's
+     * slope as its weight; weights past the last group are left alone. sums and reference are [groups] f32.
+     */
+    void (*pair_weights)(Backend *backend, Tensor weight, Tensor sums, Tensor reference, Tensor group_start,
+                         PairLoss loss, float scale);
+    /* token[i] (i32) is drawn from logits[i] (f32). Its gumbel_noise key is random_bits(random_bits(seed,
+     * draw[i][0]), draw[i][1]), where draw is [N, 2] i32. */
+    void (*sample)(Backend *backend, Tensor token, Tensor logits, Tensor draw, Sampling sampling);
+
+    /* total (bf16) = bf16_stochastic(part (f32) + total unless `first`, random_bits(key, element)). */
+    void (*add_stochastic)(Backend *backend, Tensor total, Tensor part, bool first, uint64_t key);
+    /* total [1] f32 += the sum of the squares of values (f32 or bf16). */
+    void (*add_squares)(Backend *backend, Tensor total, Tensor values);
+    /* Clips by the root of grad_squares [1] f32, updates, and refreshes `weight`. If grad_squares is not
+     * finite it changes nothing. */
+    void (*adamw)(Backend *backend, AdamState state, Tensor grad_squares, AdamStep step);
+} BackendOps;
+
+/* What a device likes, for the planner. It can be had without the device. */
+typedef struct {
+    int64_t row_multiple;       /* batches are filled up to this, so that product shapes recur */
+    int64_t micro_batch_tokens; /* more brings no speed */
+    int64_t least_batch_tokens; /* fewer costs more than recomputing activations does */
+    int64_t logits_bytes;       /* for one chunk of the head */
+    int64_t decode_rows;        /* sequences worth generating at once */
+} BackendTraits;
+
+/* A backend's own struct starts with this one. */
+struct Backend {
+    const BackendOps *ops;
+    const char *device;    /* "cpu" or "cuda" */
+    char description[128]; /* the processor or card, for people */
+    DType act;
+    BackendTraits traits;
+};
+
+typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceChoice;
+typedef enum { PRECISION_AUTO, PRECISION_BF16, PRECISION_F32 } PrecisionChoice;
+
+extern const BackendTraits CPU_TRAITS, CUDA_TRAITS;
+
+/* DEVICE_AUTO takes the GPU if there is one, and PRECISION_AUTO bf16 if the device has it. */
+Backend *backend_open(DeviceChoice device, PrecisionChoice precision, Error *err);
+void backend_close(Backend *backend); /* accepts NULL */
+
+#ifndef __cplusplus
+#define NO_TENSOR ((Tensor){0})
+/* OP(backend, zero, tensor) is backend->ops->zero(backend, tensor). */
+#define OP(backend, name, ...) (backend)->ops->name(backend, __VA_ARGS__)
+#endif

@@ -1,0 +1,36 @@
+/* Continues many prompts at once: continuous batching over a paged KV cache. */
+#pragma once
+#include "data/sequence.h"
+#include "model/backend.h"
+
+typedef struct Model Model;
+
+typedef enum {
+    FINISH_STOP,   /* at a stop token */
+    FINISH_LENGTH, /* at max_new_tokens, or at the end of the model's context */
+} FinishReason;
+
+/* Borrowed during the call. */
+typedef struct {
+    int64_t prompt; /* its index */
+    const int32_t *ids;
+    int64_t count; /* without the stop token */
+    FinishReason reason;
+} Completion;
+
+typedef struct {
+    Sampling sampling;
+    int64_t max_new_tokens;
+    const TokenList *stop_tokens;
+    int64_t batch_size; /* sequences at once; 0 lets the device choose */
+    bool no_drafts;     /* do not guess ahead from the text's own n-grams */
+    void *context;
+    /* Once for each prompt, in any order. Returning false stops the run with that error. */
+    bool (*on_finished)(void *context, const Completion *completion, Error *err);
+    /* Optional: whenever an unfinished answer has grown. `reason` means nothing yet. */
+    void (*on_progress)(void *context, const Completion *so_far);
+} GenerateSettings;
+
+/* Fails before any work if a prompt is empty or leaves no room in the context, or if memory is short. */
+bool generate(Model *model, const TokenList *prompts, int64_t count, const GenerateSettings *settings,
+              Error *err);

@@ -1,0 +1,8 @@
+/* Finds a model's folder, downloading into the standard Hugging Face cache if need be. */
+#pragma once
+#include "base/file.h"
+
+typedef enum { HUB_WITHOUT_WEIGHTS, HUB_WITH_WEIGHTS } HubFiles;
+
+/* `name` is a folder, which is returned as it is, or a hub name: OWNER/MODEL or OWNER/MODEL@REVISION. */
+bool hub_resolve(const char *name, HubFiles files, Path *folder, Error *err);

@@ -1,0 +1,47 @@
+/* A Tensor is a view of contiguous row-major memory on a backend's device. An arena owns the memory.
+ *
+ * Shapes in comments: N rows of a batch, T targets, D model width, F MLP width, V vocabulary, H query heads.
+ */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum { DTYPE_F32, DTYPE_BF16, DTYPE_I32, DTYPE_I8 } DType;
+
+typedef struct {
+    void *data; /* NULL for an optional argument that is left out */
+    DType dtype;
+    bool packed;        /* pack_weight has rearranged it, and only matmul can read it */
+    int64_t rows, cols; /* a vector [n] is n rows of one column, so that tensor_rows slices it */
+} Tensor;
+
+static inline int64_t dtype_size(DType dtype) {
+    return dtype == DTYPE_I8 ? 1 : dtype == DTYPE_BF16 ? 2 : 4;
+}
+
+static inline const char *dtype_name(DType dtype) {
+    static const char *const names[] = {"f32", "bf16", "i32", "i8"};
+    return names[dtype];
+}
+
+static inline int64_t tensor_count(Tensor tensor) {
+    return tensor.rows * tensor.cols;
+}
+
+static inline int64_t tensor_bytes(Tensor tensor) {
+    return tensor_count(tensor) * dtype_size(tensor.dtype);
+}
+
+/* [rows, cols] elements, starting at element `offset`. A tensor that is left out stays left out. */
+static inline Tensor tensor_view(Tensor tensor, int64_t offset, int64_t rows, int64_t cols) {
+    if (tensor.data)
+        tensor.data = (char *)tensor.data + offset * dtype_size(tensor.dtype);
+    tensor.rows = rows;
+    tensor.cols = cols;
+    return tensor;
+}
+
+static inline Tensor tensor_rows(Tensor tensor, int64_t first, int64_t count) {
+    return tensor_view(tensor, first * tensor.cols, count, tensor.cols);
+}
