@@ -1,0 +1,39 @@
+#include "data/category.h"
+#include "tests/support/test.h"
+
+static Category guess(const char *question, const char *answer) {
+    json_t *messages = json_pack("[{ssss}{ssss}]", "role", "user", "content", question, "role", "assistant",
+                                 "content", answer);
+    Category category = category_guess(messages);
+    json_decref(messages);
+    return category;
+}
+
+TEST(names_are_read_in_their_common_spellings) {
+    Category category;
+    for (Category each = 0; each < CATEGORY_COUNT; each++)
+        CU_ASSERT(category_parse(str_of(category_name(each)), &category) && category == each);
+    CU_ASSERT(category_parse(str_of("Mathematics"), &category) && category == CATEGORY_MATH);
+    CU_ASSERT(category_parse(str_of(" CODING "), &category) && category == CATEGORY_CODE);
+    CU_ASSERT(category_parse(str_of("数学"), &category) && category == CATEGORY_MATH);
+    CU_ASSERT_FALSE(category_parse(str_of("mat"), &category));
+    CU_ASSERT_FALSE(category_parse(str_of(""), &category));
+}
+
+TEST(sums_and_proofs_are_math) {
+    CU_ASSERT_EQUAL(guess("Ann has 3 pens and buys 4. How many has she now?", "Seven."), CATEGORY_MATH);
+    CU_ASSERT_EQUAL(guess("Find the least such number.", "It is $\\boxed{5}$."), CATEGORY_MATH);
+    CU_ASSERT_EQUAL(guess("小明有3个苹果，又买了4个，一共有多少个？", "七个。"), CATEGORY_MATH);
+}
+
+TEST(programs_are_code_even_when_they_calculate) {
+    CU_ASSERT_EQUAL(guess("Calculate 3 + 4.", "```python\nprint(3 + 4)\n```"), CATEGORY_CODE);
+    CU_ASSERT_EQUAL(guess("Write a Java program that greets me.", ""), CATEGORY_CODE);
+    CU_ASSERT_EQUAL(guess("用Python写一个排序函数", ""), CATEGORY_CODE);
+}
+
+TEST(one_technical_word_or_a_price_is_general) {
+    CU_ASSERT_EQUAL(guess("What does a python eat?", "Rodents and birds."), CATEGORY_GENERAL);
+    CU_ASSERT_EQUAL(guess("How much is a ticket?", "From $5 to $12, since 2019."), CATEGORY_GENERAL);
+    CU_ASSERT_EQUAL(guess("介绍3位计算机先驱", "图灵、冯·诺依曼和香农。"), CATEGORY_GENERAL);
+}
