@@ -1,0 +1,199 @@
+#include "tests/model/ops_case.h"
+
+/* A run of rows with no fork. It hangs from the latest branch of the depth before; depth 0 starts a tree. */
+typedef struct {
+    int depth, length;
+} Branch;
+
+typedef struct {
+    const char *name;
+    int repeats;
+    Branch branches[12]; /* ended by one of no length */
+} Forest;
+
+static const Forest ONE_ROW = {"one row", 1, {{0, 1}}};
+static const Forest SINGLE_ROWS = {"single rows", 70, {{0, 1}}};
+static const Forest WHOLE_TILES = {"whole tiles", 1, {{0, 128}, {1, 64}, {1, 64}, {0, 64}}};
+static const Forest MANY_ROOTS = {"many roots", 6, {{0, 5}, {1, 9}, {1, 2}, {0, 1}, {0, 20}}};
+static const Forest PAIR = {"a pair", 1, {{0, 3}, {0, 37}, {1, 45}, {1, 50}}};
+/* The last branches see the root but nothing of the tiles in between. */
+static const Forest DEEP = {
+    "deep", 1, {{0, 9}, {0, 70}, {1, 30}, {2, 11}, {3, 140}, {3, 1}, {2, 17}, {1, 66}, {1, 2}, {0, 31}}};
+
+typedef struct {
+    Twin *end, *position, *tile_end;
+} MaskTwins;
+
+static MaskTwins mask_of(OpsCase *c, const Forest *forest) {
+    enum { MOST_ROWS = 512 };
+    int32_t end[MOST_ROWS], position[MOST_ROWS], parent[MOST_ROWS], tile_end[MOST_ROWS / FOREST_TILE] = {0};
+    int32_t last_at_depth[COUNT_OF(forest->branches)] = {0}, rows = 0;
+    for (int repeat = 0; repeat < forest->repeats; repeat++)
+        for (const Branch *branch = forest->branches; branch->length; branch++)
+            for (int i = 0; i < branch->length; i++, rows++) {
+                parent[rows] = i ? rows - 1 : branch->depth ? last_at_depth[branch->depth - 1] : -1;
+                position[rows] = parent[rows] < 0 ? 0 : position[parent[rows]] + 1;
+                last_at_depth[branch->depth] = rows;
+                for (int above = rows; above >= 0; above = parent[above])
+                    end[above] = tile_end[above / FOREST_TILE] = rows + 1;
+            }
+    return (MaskTwins){twin_indices(c, "end", end, rows, 1), twin_indices(c, "position", position, rows, 1),
+                       twin_indices(c, "tile_end", tile_end, ceil_div(rows, FOREST_TILE), 1)};
+}
+
+/* In bf16 the softmax's shares and their gradients may be rounded before they are multiplied. */
+static double attention_noise(const OpsCase *c) {
+    return c->backend->act == DTYPE_BF16 ? 0.012 : 2e-5;
+}
+
+static OpsCase attention_case(Backend *backend, Placement placement, const char *name, AttentionShape shape) {
+    return case_begin(backend, placement, "%s, heads %d/%d of %d/%d", name, shape.heads, shape.kv_heads,
+                      shape.key_size, shape.value_size);
+}
+
+static void check_attention(Backend *backend, Placement placement, const Forest *forest,
+                            AttentionShape shape) {
+    OpsCase c = attention_case(backend, placement, forest->name, shape);
+    MaskTwins twins = mask_of(&c, forest);
+    ForestMask mask = {twins.end->tensor, twins.position->tensor, twins.tile_end->tensor};
+    int64_t N = mask.end.rows, width = shape.heads * shape.value_size;
+    Twin *qkv = twin_random(&c, "qkv", backend->act, N, qkv_columns(shape), 1);
+    Twin *out = twin_blank(&c, "out", backend->act, N, width);
+    Twin *lse = twin_blank(&c, "lse", DTYPE_F32, N, shape.heads);
+    RUN(&c, attention, out->tensor, lse->tensor, qkv->tensor, mask, shape);
+    attention_ref(out->host, qkv->host, twins.end->host, shape);
+    twin_check(&c, out, attention_noise(&c));
+    twin_download(&c, lse);
+
+    Twin *d_out = twin_random(&c, "d_out", backend->act, N, width, 1);
+    Twin *d_qkv = twin_blank(&c, "d_qkv", backend->act, N, qkv_columns(shape));
+    Twin *scratch = twin_blank(&c, "scratch", DTYPE_F32, N, shape.heads);
+    RUN(&c, attention_backward, d_qkv->tensor, scratch->tensor, d_out->tensor, out->tensor, lse->tensor,
+        qkv->tensor, mask, shape);
+    attention_backward_ref(d_qkv->host, d_out->host, qkv->host, twins.end->host, shape);
+    twin_check(&c, d_qkv, 2 * attention_noise(&c) * sqrt((double)shape.heads / shape.kv_heads));
+    twin_download(&c, scratch);
+    case_end(&c);
+}
+
+static const AttentionShape SHAPES[] = {{2, 2, 2, 2},   {7, 1, 8, 8},     {6, 2, 24, 24},   {3, 1, 64, 64},
+                                        {1, 1, 80, 80}, {2, 1, 128, 128}, {1, 1, 256, 256}, {2, 2, 24, 10},
+                                        {1, 1, 16, 64}, {1, 1, 192, 128}};
+
+BACKEND_TEST(attention_follows_the_forest) {
+    const Forest *forests[] = {&ONE_ROW, &SINGLE_ROWS, &WHOLE_TILES, &MANY_ROOTS, &DEEP};
+    for (size_t i = 0; i < COUNT_OF(forests); i++)
+        check_attention(backend, ALIGNED, forests[i], (AttentionShape){2, 1, 64, 64});
+    check_attention(backend, ALIGNED, &DEEP, (AttentionShape){1, 1, 128, 128});
+}
+
+BACKEND_TEST(attention_takes_any_head_size_and_grouping) {
+    for (size_t i = 0; i < COUNT_OF(SHAPES); i++)
+        check_attention(backend, ALIGNED, &PAIR, SHAPES[i]);
+}
+
+BACKEND_TEST(attention_takes_views_that_start_anywhere) {
+    check_attention(backend, SHIFTED, &PAIR, (AttentionShape){2, 1, 64, 64});
+}
+
+BACKEND_TEST(scores_far_apart_neither_overflow_nor_vanish) {
+    AttentionShape shape = {1, 1, 16, 16};
+    OpsCase c = attention_case(backend, ALIGNED, "large scores", shape);
+    MaskTwins twins = mask_of(&c, &DEEP);
+    int64_t N = twins.end->host.rows;
+    Twin *qkv = twin_random(&c, "qkv", backend->act, N, qkv_columns(shape), 1);
+    for (int64_t i = 0; i < N;
+         i++) { /* scores run from -384 to 384, rising for odd rows and falling for even */
+        matrix_row(qkv->host, i)[0] = i % 2 ? 32 : -32;
+        matrix_row(qkv->host, i)[shape.key_size] = 0.25 * i - 48;
+    }
+    twin_upload(&c, qkv);
+    Twin *out = twin_blank(&c, "out", backend->act, N, shape.value_size);
+    Twin *lse = twin_blank(&c, "lse", DTYPE_F32, N, 1);
+    RUN(&c, attention, out->tensor, lse->tensor, qkv->tensor,
+        (ForestMask){twins.end->tensor, twins.position->tensor, twins.tile_end->tensor}, shape);
+    attention_ref(out->host, qkv->host, twins.end->host, shape);
+    twin_check(&c, out, attention_noise(&c) + 5e-4);
+    twin_download(&c, lse);
+    case_end(&c);
+}
+
+/* The sequences of the paged test, and the (sequence, position) of the rows that ask. */
+static const Forest CACHED = {"cached", 1, {{0, 1}, {0, 16}, {0, 17}, {0, 275}}};
+static const int32_t ASKING[][2] = {{3, 274}, {0, 0}, {-1, 0}, {1, 15}, {2, 16}, {3, 130}, {3, 131}, {2, 3}};
+enum { MOST_PAGES = 19, CACHE_PAGES = 29, ASKING_ROWS = COUNT_OF(ASKING) };
+
+static int64_t first_row_of(int sequence) {
+    int64_t row = 0;
+    for (int s = 0; s < sequence; s++)
+        row += CACHED.branches[s].length;
+    return row;
+}
+
+/* Stores every row of `all`, last first, in scattered pages, and one more with no slot. Returns the table. */
+static Twin *store_sequences(OpsCase *c, Twin *cache, Twin *all, AttentionShape shape) {
+    int64_t N = all->host.rows;
+    Twin *table = twin_blank(c, "page_table", DTYPE_I32, 4, MOST_PAGES);
+    Twin *row = twin_blank(c, "row", DTYPE_I32, N + 1, 1), *slot = twin_blank(c, "slot", DTYPE_I32, N + 1, 1);
+    for (int s = 0, page = 0; s < table->host.rows; s++)
+        for (int p = 0; p < CACHED.branches[s].length; p++) {
+            if (p % PAGE_TOKENS == 0)
+                matrix_row(table->host, s)[p / PAGE_TOKENS] = page = (page + 11) % CACHE_PAGES;
+            int64_t source = first_row_of(s) + p;
+            row->host.at[N - source] = source;
+            slot->host.at[N - source] = page * PAGE_TOKENS + p % PAGE_TOKENS;
+        }
+    row->host.at[0] = 0;
+    twin_upload(c, table);
+    twin_upload(c, row);
+    twin_upload(c, slot);
+    RUN(c, cache_store, cache->tensor, all->tensor, row->tensor, slot->tensor, shape);
+    twin_download(c, cache);
+    int64_t stored = 0;
+    for (int64_t i = 0; i < matrix_count(cache->host); i++)
+        stored += !isnan(cache->host.at[i]);
+    CHECK_NEAR(stored, N * shape.kv_heads * (shape.key_size + shape.value_size), 0);
+    return table;
+}
+
+static void check_paged(Backend *backend, Placement placement, AttentionShape shape) {
+    OpsCase c = attention_case(backend, placement, "paged", shape);
+    Matrix end = mask_of(&c, &CACHED).end->host;
+    int64_t width = shape.heads * shape.value_size;
+    Twin *all = twin_random(&c, "stored qkv", backend->act, end.rows, qkv_columns(shape), 1);
+    Twin *cache = twin_blank(&c, "cache", backend->act, CACHE_PAGES,
+                             PAGE_TOKENS * shape.kv_heads * (shape.key_size + shape.value_size));
+    Twin *table = store_sequences(&c, cache, all, shape);
+    Matrix all_out = {NEW(double, end.rows *width), end.rows, width};
+    attention_ref(all_out, all->host, end, shape);
+
+    Twin *qkv = twin_blank(&c, "qkv", backend->act, ASKING_ROWS, qkv_columns(shape));
+    Twin *out = twin_blank(&c, "out", backend->act, ASKING_ROWS, width);
+    Twin *sequence = twin_blank(&c, "sequence", DTYPE_I32, ASKING_ROWS, 1);
+    Twin *position = twin_blank(&c, "position", DTYPE_I32, ASKING_ROWS, 1);
+    memset(out->host.at, 0, ASKING_ROWS * width * sizeof(double));
+    for (int i = 0; i < ASKING_ROWS; i++) {
+        sequence->host.at[i] = ASKING[i][0];
+        position->host.at[i] = ASKING[i][1];
+        if (ASKING[i][0] < 0)
+            continue;
+        int64_t source = first_row_of(ASKING[i][0]) + ASKING[i][1];
+        memcpy(matrix_row(qkv->host, i), matrix_row(all->host, source), qkv->host.cols * sizeof(double));
+        memcpy(matrix_row(out->host, i), matrix_row(all_out, source), width * sizeof(double));
+    }
+    twin_upload(&c, qkv);
+    twin_upload(&c, sequence);
+    twin_upload(&c, position);
+    RUN(&c, paged_attention, out->tensor, qkv->tensor, cache->tensor,
+        (PagedRows){sequence->tensor, position->tensor, table->tensor}, shape);
+    twin_check(&c, out, attention_noise(&c));
+    free(all_out.at);
+    case_end(&c);
+}
+
+BACKEND_TEST(paged_attention_equals_attention_over_the_whole_sequence) {
+    for (size_t i = 0; i < COUNT_OF(SHAPES); i++)
+        check_paged(backend, ALIGNED, SHAPES[i]);
+    check_paged(backend, ALIGNED, (AttentionShape){19, 1, 8, 8});
+    check_paged(backend, SHIFTED, (AttentionShape){2, 1, 64, 64});
+}
