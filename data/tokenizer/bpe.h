@@ -1,0 +1,24 @@
+/* The BPE model: a vocabulary, and ranked merges within one word. */
+#pragma once
+#include "base/json.h"
+#include "data/sequence.h"
+
+enum { BPE_MAX_ID = 1 << 24 }; /* ids lie below this */
+
+typedef struct Bpe Bpe;
+typedef struct BpeSymbol BpeSymbol;
+
+/* One thread's working memory. Zero to start; free both lists. */
+typedef struct {
+    LIST(BpeSymbol) symbols;
+    LIST(uint64_t) queue;
+} BpeScratch;
+
+Bpe *bpe_read(const json_t *model, Error *err);
+void bpe_free(Bpe *bpe); /* accepts NULL */
+
+int32_t bpe_size(const Bpe *bpe);
+int32_t bpe_find(const Bpe *bpe, Str spelling); /* -1 if absent */
+Str bpe_spelling(const Bpe *bpe, int32_t id);   /* empty if absent */
+/* Appends the ids of a word of valid UTF-8. */
+void bpe_encode(const Bpe *bpe, BpeScratch *scratch, Str word, TokenList *ids);

@@ -1,0 +1,197 @@
+#include "data/tokenizer/splitter.h"
+
+#include "data/tokenizer/component.h"
+
+/* What becomes of the matches of a step's pattern. */
+typedef enum { ISOLATED, REMOVED, MERGED_WITH_PREVIOUS, MERGED_WITH_NEXT, CONTIGUOUS } Behavior;
+static const char *const behavior_names[] = {"Isolated", "Removed", "MergedWithPrevious", "MergedWithNext",
+                                             "Contiguous"};
+
+/* Each component is one or more of these. */
+struct SplitStep {
+    enum { STEP_SPLIT, STEP_REPLACE, STEP_PREFIX, STEP_SPELL_BYTES } kind;
+    Pattern *pattern;
+    Behavior behavior;
+    bool invert;     /* the pattern matches what lies between the delimiters */
+    bool first_only; /* of a prefix: only the text's first piece gets it */
+    Text content;    /* the prefix or replacement */
+};
+
+static const char byte_level_regex[] =
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
+
+static void add_step(Splitter *splitter, SplitStep step, Str content) {
+    text_append(&step.content, content);
+    LIST_PUSH(splitter, step);
+}
+
+/* False if `pattern` is NULL, so that a failed compilation can be passed straight in. */
+static bool add_split(Splitter *splitter, Pattern *pattern, Behavior behavior, bool invert) {
+    LIST_PUSH(splitter, (SplitStep){STEP_SPLIT, pattern, behavior, invert});
+    return pattern != NULL;
+}
+
+static bool read_behavior(const json_t *component, Behavior *behavior, Error *err) {
+    const json_t *name = json_object_get(component, "behavior");
+    for (*behavior = ISOLATED; *behavior <= CONTIGUOUS; ++*behavior)
+        if (!name || str_equal(json_str(name), str_of(behavior_names[*behavior])))
+            return true;
+    return error_set(err, "the split behavior \"%s\" is not supported", json_str(name).data);
+}
+
+static bool read_byte_level(Splitter *splitter, const json_t *component, Error *err) {
+    if (component_flag(component, "add_prefix_space", true))
+        add_step(splitter, (SplitStep){STEP_PREFIX}, str_of(" "));
+    if (component_flag(component, "use_regex", true) &&
+        !add_split(splitter, pattern_regex(str_of(byte_level_regex), err), ISOLATED, false))
+        return false;
+    LIST_PUSH(splitter, (SplitStep){STEP_SPELL_BYTES});
+    return true;
+}
+
+static bool read_metaspace(Splitter *splitter, const json_t *component, Error *err) {
+    Str mark = json_str(json_object_get(component, "replacement"));
+    Pattern *space = pattern_literal(str_of(" "), err);
+    if (!space)
+        return false;
+    add_step(splitter, (SplitStep){STEP_REPLACE, space}, mark);
+    if (component_flag(component, "add_prefix_space", true) &&
+        !component_has(component, "prepend_scheme", "never"))
+        add_step(splitter,
+                 (SplitStep){STEP_PREFIX, .first_only = component_has(component, "prepend_scheme", "first")},
+                 mark);
+    return !component_flag(component, "split", true) ||
+           add_split(splitter, pattern_literal(mark, err), MERGED_WITH_NEXT, false);
+}
+
+static bool read_component(Splitter *splitter, const json_t *component, Error *err) {
+    Behavior behavior;
+    if (!read_behavior(component, &behavior, err))
+        return false;
+    if (component_is(component, "ByteLevel"))
+        return read_byte_level(splitter, component, err);
+    if (component_is(component, "Metaspace"))
+        return read_metaspace(splitter, component, err);
+    if (component_is(component, "Split"))
+        return add_split(splitter, pattern_read(component, err), behavior,
+                         component_flag(component, "invert", false));
+    if (component_is(component, "Digits"))
+        return add_split(splitter, pattern_regex(str_of("\\p{N}"), err),
+                         component_flag(component, "individual_digits", false) ? ISOLATED : CONTIGUOUS,
+                         false);
+    if (component_is(component, "Punctuation"))
+        return add_split(splitter, pattern_regex(str_of("[$+<=>^`|~\\p{P}]"), err), behavior, false);
+    if (component_is(component, "WhitespaceSplit"))
+        return add_split(splitter, pattern_regex(str_of("\\s+"), err), REMOVED, false);
+    return component_refuse(component, "pre-tokenizer", err);
+}
+
+bool splitter_read(Splitter *splitter, const json_t *component, Error *err) {
+    if (!component || json_is_null(component))
+        return true;
+    if (!component_is(component, "Sequence"))
+        return read_component(splitter, component, err) &&
+               (splitter->count <= SPLITTER_MAX_STEPS ||
+                error_set(err, "the pre-tokenizer has more than %d steps", SPLITTER_MAX_STEPS));
+    const json_t *steps = json_object_get(component, "pretokenizers");
+    for (size_t i = 0; i < json_array_size(steps); i++)
+        if (!splitter_read(splitter, json_array_get(steps, i), err))
+            return false;
+    return true;
+}
+
+void splitter_free(Splitter *splitter) {
+    for (int64_t i = 0; i < splitter->count; i++) {
+        pcre2_code_free(splitter->items[i].pattern);
+        text_free(&splitter->items[i].content);
+    }
+    free(splitter->items);
+}
+
+static void run_from(SplitRun *run, int64_t index, Str piece, PiecePlace place);
+
+/* A split in progress. The span [start, end) is held back, since the next one may join it. */
+typedef struct {
+    SplitRun *run;
+    int64_t index;
+    Str piece;
+    PiecePlace place;
+    size_t start, end;
+    bool after_delimiter;
+} Cutter;
+
+static void cutter_flush(Cutter *cutter, Behavior behavior) {
+    if (!(behavior == REMOVED && cutter->after_delimiter))
+        run_from(cutter->run, cutter->index + 1, str_range(cutter->piece, cutter->start, cutter->end),
+                 cutter->start ? PIECE_LATER : cutter->place);
+    cutter->start = cutter->end;
+}
+
+static void cutter_advance(Cutter *cutter, Behavior behavior, size_t end, bool delimiter) {
+    if (end == cutter->end)
+        return;
+    bool joins = (behavior == CONTIGUOUS && delimiter == cutter->after_delimiter) ||
+                 (behavior == MERGED_WITH_PREVIOUS && delimiter && !cutter->after_delimiter) ||
+                 (behavior == MERGED_WITH_NEXT && !delimiter && cutter->after_delimiter);
+    if (!joins)
+        cutter_flush(cutter, behavior);
+    cutter->end = end;
+    cutter->after_delimiter = delimiter;
+}
+
+static void cut(Cutter cutter, const SplitStep *step) {
+    size_t start, end;
+    while (cutter.end < cutter.piece.size &&
+           pattern_find(step->pattern, cutter.run->matcher, cutter.piece, cutter.end, &start, &end)) {
+        cutter_advance(&cutter, step->behavior, start, step->invert);
+        cutter_advance(&cutter, step->behavior, end, !step->invert);
+    }
+    cutter_advance(&cutter, step->behavior, cutter.piece.size, step->invert);
+    cutter_flush(&cutter, step->behavior);
+}
+
+static void spell_bytes(Str piece, Text *out) {
+    out->data = list_grow(out->data, &out->capacity, 2 * (int64_t)piece.size + 1, 1);
+    for (size_t i = 0; i < piece.size; i++) {
+        int32_t code = byte_to_character((uint8_t)piece.data[i]);
+        if (code >= 0x80)
+            out->data[out->size++] = (char)(0xc0 | code >> 6);
+        out->data[out->size++] = (char)(code < 0x80 ? code : 0x80 | (code & 0x3f));
+    }
+    out->data[out->size] = '\0';
+}
+
+/* Carries out a step that does not split. */
+static Str rewrite(const SplitStep *step, Matcher *matcher, Str piece, PiecePlace place, Text *buffer) {
+    Str content = text_str(&step->content);
+    text_clear(buffer);
+    if (step->kind == STEP_SPELL_BYTES) {
+        spell_bytes(piece, buffer);
+    } else if (step->kind == STEP_REPLACE) {
+        pattern_replace(step->pattern, matcher, piece, content, buffer);
+    } else {
+        if (str_starts_with(piece, content) || place == PIECE_CONTINUES ||
+            (step->first_only && place != PIECE_FIRST))
+            return piece;
+        text_append(buffer, content);
+        text_append(buffer, piece);
+    }
+    return text_str(buffer);
+}
+
+static void run_from(SplitRun *run, int64_t index, Str piece, PiecePlace place) {
+    for (; piece.size && index < run->splitter->count; index++) {
+        const SplitStep *step = &run->splitter->items[index];
+        if (step->kind == STEP_SPLIT) {
+            cut((Cutter){run, index, piece, place}, step);
+            return;
+        }
+        piece = rewrite(step, run->matcher, piece, place, &run->buffers[index]);
+    }
+    if (piece.size)
+        run->visit(piece, run->context);
+}
+
+void splitter_run(SplitRun *run, Str text, PiecePlace place) {
+    run_from(run, 0, text, place);
+}

@@ -1,0 +1,286 @@
+#include "data/tokenizer.h"
+
+#include "data/tokenizer/added.h"
+#include "data/tokenizer/bpe.h"
+#include "data/tokenizer/component.h"
+#include "data/tokenizer/decoder.h"
+#include "data/tokenizer/normalizer.h"
+#include "data/tokenizer/splitter.h"
+
+/* U+FDD0, a noncharacter. In shielded text it stands before a character, breaks up any token that would span
+ * it, and is then removed. */
+#define SHIELD "\xef\xb7\x90"
+
+struct Tokenizer {
+    Bpe *bpe;
+    Normalizer normalizer;
+    Splitter splitter;
+    Decoder decoder;
+    LIST(AddedToken) added;
+    TokenList added_index;            /* by id: the index into `added`, or -1 */
+    AddedSet raw_set, normalized_set; /* looked for before and after normalization */
+    AddedSet special_set;
+    TokenTable added_ids; /* by spelling */
+    int32_t bos;
+};
+
+static AddedToken *added_token(const Tokenizer *tokenizer, int32_t id) {
+    int32_t index = id >= 0 && id < tokenizer->added_index.count ? tokenizer->added_index.items[id] : -1;
+    return index < 0 ? NULL : &tokenizer->added.items[index];
+}
+
+static void append_normalized(const Tokenizer *tokenizer, Str text, Text *out) {
+    Text buffers[2] = {0};
+    Matcher *matcher = matcher_create();
+    text_append(out, normalizer_apply(&tokenizer->normalizer, matcher, text, false, buffers));
+    pcre2_match_data_free(matcher);
+    text_free(&buffers[0]);
+    text_free(&buffers[1]);
+}
+
+static void add_token(Tokenizer *tokenizer, AddedToken token, Str spelling, bool normalized) {
+    int32_t index = (int32_t)tokenizer->added.count;
+    text_append(&token.spelling, spelling);
+    if (normalized)
+        append_normalized(tokenizer, spelling, &token.matched);
+    else
+        text_append(&token.matched, spelling);
+    LIST_PUSH(&tokenizer->added, token);
+    while (tokenizer->added_index.count <= token.id)
+        LIST_PUSH(&tokenizer->added_index, -1);
+    tokenizer->added_index.items[token.id] = index;
+    token_table_put(&tokenizer->added_ids, spelling, token.id);
+    added_set_insert(normalized ? &tokenizer->normalized_set : &tokenizer->raw_set, text_str(&token.matched),
+                     index);
+}
+
+void tokenizer_make_special(Tokenizer *tokenizer, int32_t id) {
+    if (!added_token(tokenizer, id))
+        add_token(tokenizer, (AddedToken){id}, bpe_spelling(tokenizer->bpe, id), false);
+    int32_t index = tokenizer->added_index.items[id];
+    tokenizer->added.items[index].special = true;
+    added_set_insert(&tokenizer->special_set, tokenizer_spelling(tokenizer, id), index);
+}
+
+static bool read_added_tokens(Tokenizer *tokenizer, const json_t *entries, Error *err) {
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i), *id = json_object_get(entry, "id");
+        Str spelling = json_str(json_object_get(entry, "content"));
+        if (!spelling.size || !json_is_integer(id) || json_integer_value(id) < 0 ||
+            json_integer_value(id) >= BPE_MAX_ID)
+            return error_set(err, "added token %zu needs a content and an id from 0 to %d", i + 1,
+                             BPE_MAX_ID - 1);
+        AddedToken token = {.id = (int32_t)json_integer_value(id),
+                            .single_word = component_flag(entry, "single_word", false),
+                            .lstrip = component_flag(entry, "lstrip", false),
+                            .rstrip = component_flag(entry, "rstrip", false)};
+        bool special = component_flag(entry, "special", false);
+        add_token(tokenizer, token, spelling, component_flag(entry, "normalized", !special));
+        if (special)
+            tokenizer_make_special(tokenizer, token.id);
+    }
+    return true;
+}
+
+/* The post-processor never changes our ids; it only tells whether the model expects a leading token. */
+static int32_t leading_token(const Tokenizer *tokenizer, const json_t *processor) {
+    const json_t *steps = json_object_get(processor, "processors");
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        int32_t id = leading_token(tokenizer, json_array_get(steps, i));
+        if (id >= 0)
+            return id;
+    }
+    const json_t *first = json_array_get(json_object_get(processor, "single"), 0);
+    return tokenizer_find(tokenizer, json_str(json_object_get(json_object_get(first, "SpecialToken"), "id")));
+}
+
+Tokenizer *tokenizer_load(const char *path, Error *err) {
+    json_t *root = json_read_object(path, err);
+    if (!root)
+        return NULL;
+    Tokenizer *tokenizer = NEW(Tokenizer, 1);
+    tokenizer->bpe = bpe_read(json_object_get(root, "model"), err);
+    if (tokenizer->bpe && normalizer_read(&tokenizer->normalizer, json_object_get(root, "normalizer"), err) &&
+        splitter_read(&tokenizer->splitter, json_object_get(root, "pre_tokenizer"), err) &&
+        decoder_read(&tokenizer->decoder, json_object_get(root, "decoder"), err) &&
+        read_added_tokens(tokenizer, json_object_get(root, "added_tokens"), err)) {
+        tokenizer->bos = leading_token(tokenizer, json_object_get(root, "post_processor"));
+    } else {
+        error_prepend(err, "%s", path);
+        tokenizer_free(tokenizer);
+        tokenizer = NULL;
+    }
+    json_decref(root);
+    return tokenizer;
+}
+
+void tokenizer_free(Tokenizer *tokenizer) {
+    if (!tokenizer)
+        return;
+    bpe_free(tokenizer->bpe);
+    normalizer_free(&tokenizer->normalizer);
+    splitter_free(&tokenizer->splitter);
+    decoder_free(&tokenizer->decoder);
+    for (int64_t i = 0; i < tokenizer->added.count; i++) {
+        text_free(&tokenizer->added.items[i].spelling);
+        text_free(&tokenizer->added.items[i].matched);
+    }
+    free(tokenizer->added.items);
+    free(tokenizer->added_index.items);
+    added_set_free(&tokenizer->raw_set);
+    added_set_free(&tokenizer->normalized_set);
+    added_set_free(&tokenizer->special_set);
+    token_table_free(&tokenizer->added_ids);
+    free(tokenizer);
+}
+
+int32_t tokenizer_size(const Tokenizer *tokenizer) {
+    return (int32_t)max_i64(bpe_size(tokenizer->bpe), tokenizer->added_index.count);
+}
+
+int32_t tokenizer_find(const Tokenizer *tokenizer, Str spelling) {
+    int32_t id = token_table_get(&tokenizer->added_ids, spelling);
+    return id >= 0 ? id : bpe_find(tokenizer->bpe, spelling);
+}
+
+Str tokenizer_spelling(const Tokenizer *tokenizer, int32_t id) {
+    const AddedToken *token = added_token(tokenizer, id);
+    return token ? text_str(&token->spelling) : bpe_spelling(tokenizer->bpe, id);
+}
+
+bool tokenizer_is_added(const Tokenizer *tokenizer, int32_t id) {
+    return added_token(tokenizer, id) != NULL;
+}
+
+bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id) {
+    const AddedToken *token = added_token(tokenizer, id);
+    return token && token->special;
+}
+
+int32_t tokenizer_bos(const Tokenizer *tokenizer) {
+    return tokenizer->bos;
+}
+
+int64_t tokenizer_shield(const Tokenizer *tokenizer, Str text, Text *out) {
+    int64_t spelled = 0;
+    size_t copied = 0;
+    for (size_t at = 0, size; at < text.size; at++) {
+        Str rest = str_range(text, at, text.size);
+        size_t shield_at = at;
+        if (added_set_prefix(&tokenizer->special_set, rest, &size) >= 0) {
+            character_next(text, &shield_at);
+            if (shield_at == at + size)
+                continue; /* one character cannot be broken up */
+            spelled++;
+        } else if (!str_starts_with(rest, str_of(SHIELD))) {
+            continue;
+        }
+        text_append(out, str_range(text, copied, shield_at));
+        text_append(out, str_of(SHIELD));
+        copied = shield_at;
+    }
+    text_append(out, str_range(text, copied, text.size));
+    return spelled;
+}
+
+static Str remove_shields(Str text, Text *buffer) {
+    const size_t size = sizeof SHIELD - 1;
+    size_t copied = 0, from = 0;
+    text_clear(buffer);
+    for (const char *found; (found = memmem(text.data + from, text.size - from, SHIELD, size));) {
+        text_append(buffer, str_range(text, copied, (size_t)(found - text.data)));
+        from = copied = (size_t)(found - text.data) + size;
+        if (from < text.size)
+            character_next(text, &from);
+    }
+    if (!copied)
+        return text;
+    text_append(buffer, str_range(text, copied, text.size));
+    return text_str(buffer);
+}
+
+/* One call's state. */
+typedef struct {
+    const Tokenizer *tokenizer;
+    bool shielded;
+    TokenList *ids;
+    SplitRun split;
+    BpeScratch scratch;
+    Text normalized[2], unshielded;
+} Encoder;
+
+static void encode_word(Str word, void *context) {
+    Encoder *encoder = context;
+    bpe_encode(encoder->tokenizer->bpe, &encoder->scratch, word, encoder->ids);
+}
+
+typedef void PieceEncoder(Encoder *encoder, Str piece, PiecePlace place);
+
+static void encode_around(Encoder *encoder, const AddedSet *set, PieceEncoder *between, Str text,
+                          PiecePlace place) {
+    for (size_t at = 0; at < text.size; place = PIECE_LATER) {
+        AddedMatch match = added_set_find(set, encoder->tokenizer->added.items, text, at);
+        between(encoder, str_range(text, at, match.start), place);
+        if (match.token)
+            LIST_PUSH(encoder->ids, match.token->id);
+        at = match.end;
+    }
+}
+
+static void encode_plain(Encoder *encoder, Str piece, PiecePlace place) {
+    splitter_run(&encoder->split, encoder->shielded ? remove_shields(piece, &encoder->unshielded) : piece,
+                 place);
+}
+
+static void encode_unnormalized(Encoder *encoder, Str piece, PiecePlace place) {
+    const Tokenizer *tokenizer = encoder->tokenizer;
+    piece = normalizer_apply(&tokenizer->normalizer, encoder->split.matcher, piece, place == PIECE_CONTINUES,
+                             encoder->normalized);
+    encode_around(encoder, &tokenizer->normalized_set, encode_plain, piece, place);
+}
+
+static bool is_utf8(Str text) {
+    for (size_t at = 0; at < text.size;)
+        if (character_next(text, &at) < 0)
+            return false;
+    return true;
+}
+
+void tokenizer_encode_with(const Tokenizer *tokenizer, Str text, EncodeOptions options, TokenList *ids) {
+    Text mended = {0};
+    if (!is_utf8(text)) { /* the patterns are run unchecked */
+        text_append_utf8(&mended, text);
+        text = text_str(&mended);
+    }
+    Encoder encoder = {
+        tokenizer, options.shielded, ids, {&tokenizer->splitter, matcher_create(), encode_word, &encoder}};
+    encode_around(&encoder, &tokenizer->raw_set, encode_unnormalized, text,
+                  options.continues ? PIECE_CONTINUES : PIECE_FIRST);
+    pcre2_match_data_free(encoder.split.matcher);
+    for (int64_t i = 0; i < tokenizer->splitter.count; i++)
+        text_free(&encoder.split.buffers[i]);
+    free(encoder.scratch.symbols.items);
+    free(encoder.scratch.queue.items);
+    text_free(&encoder.normalized[0]);
+    text_free(&encoder.normalized[1]);
+    text_free(&encoder.unshielded);
+    text_free(&mended);
+}
+
+void tokenizer_encode(const Tokenizer *tokenizer, Str text, TokenList *ids) {
+    tokenizer_encode_with(tokenizer, text, (EncodeOptions){0}, ids);
+}
+
+void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, Text *out) {
+    size_t start = out->size;
+    bool first = true;
+    for (int64_t i = 0; i < count; i++) {
+        const AddedToken *added = added_token(tokenizer, ids[i]);
+        Str spelling = added ? text_str(&added->matched) : bpe_spelling(tokenizer->bpe, ids[i]);
+        if (!spelling.size || (added && added->special))
+            continue;
+        decoder_append(&tokenizer->decoder, spelling, added != NULL, first, out);
+        first = false;
+    }
+    decoder_finish(&tokenizer->decoder, out, start);
+}
