@@ -34,6 +34,27 @@ const TokenList *chat_template_tokens(const Chat *chat);
 bool chat_encode_prompt(const Chat *chat, const json_t *messages, const json_t *tools, TokenList *ids,
                         Error *err);
 
+/* What encoding a conversation had to do that its author may not expect. */
+typedef struct {
+    int64_t seams;   /* answers that would have merged with the prompt's last token, and were encoded apart */
+    int64_t spelled; /* special tokens that the text spells, and that stayed text */
+    int64_t rewritten; /* answers whose reasoning the template would have lost or doubled, kept as written */
+} ChatNotes;
+
+typedef struct {
+    /* One, and one more for each answer whose prompt does not continue the sequence before it. */
+    LIST(Sequence) sequences;
+    int64_t needed_length; /* for the first answer that did not fit; 0 if all did */
+    ChatNotes notes;
+} EncodedChat;
+
+/* Encodes the assistant's turns from messages[first] on, for as long as they fit in `max_length`. Each
+ * follows exactly the ids of chat_encode_prompt, and the targets are its tokens and its end token. On failure
+ * `err` says why the conversation cannot be trained on. Free `encoded` either way. */
+bool chat_encode_answers(const Chat *chat, const json_t *messages, const json_t *tools, size_t first,
+                         int64_t max_length, EncodedChat *encoded, Error *err);
+void encoded_chat_free(EncodedChat *encoded);
+
 /* Writes the tokenizer's files, with this template and end token, and generation_config.json with the stop
  * tokens. */
 bool chat_save(const Chat *chat, const char *folder, Error *err);
