@@ -12,7 +12,7 @@ typedef struct {
 } Example;
 
 typedef struct {
-    char *file, *reason;
+    char *file, *reason; /* the reason is its kind, and maybe a colon and the details */
     int64_t line;
 } DroppedRecord;
 
@@ -22,7 +22,10 @@ typedef struct {
     LIST(DroppedRecord) dropped;
     int64_t tokens, target_tokens;
     int64_t category_examples[CATEGORY_COUNT], category_targets[CATEGORY_COUNT];
-    uint64_t hash; /* of every id, mask and category, in order */
+    uint64_t hash;         /* of every id, mask and category, in order */
+    int64_t cut, split;    /* chats cut at an earlier turn to fit, and chats of several sequences */
+    int64_t longer_chosen; /* pairs in which chosen has more tokens than rejected */
+    ChatNotes notes;       /* summed over the examples */
 } Dataset;
 
 typedef struct {
