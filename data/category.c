@@ -17,10 +17,6 @@ bool category_parse(Str name, Category *category) {
         [CATEGORY_MATH] = {"math", "maths", "mathematics", "数学"},
         [CATEGORY_CODE] = {"code", "coding", "programming", "代码", "编程"},
     };
-    while (name.size && name.data[0] == ' ')
-        name = (Str){name.data + 1, name.size - 1};
-    while (name.size && name.data[name.size - 1] == ' ')
-        name.size--;
     for (Category each = 0; each < CATEGORY_COUNT; each++)
         for (const char *const *spelling = spellings[each]; *spelling; spelling++)
             if (strlen(*spelling) == name.size && strncasecmp(*spelling, name.data, name.size) == 0) {
