@@ -52,6 +52,8 @@ static json_t *load_with_large_numbers(Str text, json_error_t *where) {
 
 static const char *remedy_for(const char *complaint) {
     static const char not_a_number[] = "JSON has no NaN or Infinity, so write null";
+    static const char no_comments[] = "JSON has no comments, so remove it";
+    static const char no_last_comma[] = "remove the comma before the closing bracket";
     static const char *const remedies[][2] = {
         {"unable to decode byte", "save the file as UTF-8"},
         {"invalid Unicode", "that is half of a surrogate pair, so complete it or remove it"},
@@ -63,6 +65,11 @@ static const char *remedy_for(const char *complaint) {
         {"near 'NaN'", not_a_number},
         {"near 'Infinity'", not_a_number},
         {"near '''", "JSON strings take double quotes"},
+        {"near '`'", "remove the Markdown fence"},
+        {"near '/'", no_comments},
+        {"near '#'", no_comments},
+        {"string or '}' expected near '}'", no_last_comma},
+        {"unexpected token near ']'", no_last_comma},
         {"end of file", "the record is cut off or lacks a closing bracket"},
         {"premature end", "the record is cut off or lacks a closing quote"},
     };
@@ -103,7 +110,8 @@ static const char *binary_format(Str head) {
 /* `head` is terminated. */
 static const char *text_format(Str head) {
     const char *start = head.data + strspn(head.data, "\xef\xbb\xbf \t\r\n");
-    if (!*start || *start == '{' || *start == '[' || strstr(start, "\n{"))
+    /* The parser has better words for a fence or a comment around JSON. */
+    if (!*start || strchr("{[`/", *start) || strstr(start, "\n{"))
         return NULL;
     size_t line = strcspn(start, "\n");
     bool is_quoted = *start == '"';

@@ -52,7 +52,7 @@ static Category category_of(const Reader *reader, const Record *record) {
     if (reader->has_category ||
         category_parse(field_trimmed(json_str(json_object_get(record->fields, "category"))), &category))
         return category;
-    if (!record->chosen || reader->source.kind != RECORD_PAIR)
+    if (!record->chosen)
         return category_guess(record->messages);
     json_auto_t *whole = json_copy(record->messages);
     json_array_extend(whole, record->chosen);

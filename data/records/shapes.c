@@ -9,8 +9,10 @@ typedef struct {
     Field conversation, prompt, answer, chosen, rejected, tools;
 } Parts;
 
-static bool is_ranking(const json_t *answer) {
-    return json_array_size(answer) >= 2 && json_is_string(json_array_get(answer, 0));
+/* Under other keys, such as "answer", a list holds answers that are all right. */
+static bool is_ranking(Field answer) {
+    return json_array_size(answer.value) >= 2 && json_is_string(json_array_get(answer.value, 0)) &&
+           field_is_named(str_of(answer.key), NAMES("output", "response"));
 }
 
 static Field item_of(Field list, size_t place) {
@@ -43,7 +45,7 @@ static Parts find_parts(json_t *fields) {
         parts.answer = field_find(fields, NAMES("code"));
         parts.prompt = parts.prompt.key ? parts.prompt : field_find(fields, NAMES("text"));
     }
-    if (!parts.chosen.value && is_ranking(parts.answer.value)) {
+    if (!parts.chosen.value && is_ranking(parts.answer)) {
         parts.chosen = item_of(parts.answer, 0);
         parts.rejected = item_of(parts.answer, 1);
         parts.answer = (Field){0};
@@ -67,6 +69,9 @@ static bool unknown_shape(const Parts *parts, RecordKind kind, Error *err) {
                         "preferred_output and non_preferred_output, or a ranked list in output",
         [RECORD_PROMPT] = "a prompt needs prompt, instruction, question, problem, messages or conversations",
     };
+    if (messages_are_in(parts->fields))
+        return error_set(err,
+                         "the record is a single turn; write each conversation as {\"messages\": [...]}");
     enum { LISTED_BYTES = 400 };
     Text keys = {0};
     const char *key;
@@ -267,7 +272,10 @@ static bool read_pair(Record *record, const Parts *parts, Error *err) {
 static bool read_prompt(Record *record, const Parts *parts, Error *err) {
     if (has_pair(parts)) {
         bool ok = read_sides(record, parts, err);
-        record->drop_reason = NULL; /* its answers do not matter here */
+        json_decref(record->chosen); /* its answers do not matter here */
+        json_decref(record->rejected);
+        record->chosen = record->rejected = NULL;
+        record->drop_reason = NULL;
         return ok;
     }
     if (!has_prompt(parts))
