@@ -4,9 +4,9 @@
 
 void values_push(Run *run, Values *values, Value value) {
     size_t count = values->count;
-    if (count == 0 || (count >= 4 && (count & (count - 1)) == 0)) { /* the capacity is a power of two */
-        Value *items = RUN_NEW(run, Value, count ? 2 * count : 4);
-        values->items = count ? memcpy(items, values->items, count * sizeof(Value)) : items;
+    if (!values->items || (count >= 4 && (count & (count - 1)) == 0)) { /* the capacity is a power of two */
+        Value *items = RUN_NEW(run, Value, count < 4 ? 4 : 2 * count);
+        values->items = values->items ? memcpy(items, values->items, count * sizeof(Value)) : items;
     }
     values->items[values->count++] = value;
 }

@@ -11,7 +11,8 @@ typedef struct {
 
 /* Under other keys, such as "answer", a list holds answers that are all right. */
 static bool is_ranking(Field answer) {
-    return json_array_size(answer.value) >= 2 && json_is_string(json_array_get(answer.value, 0)) &&
+    return answer.key && json_array_size(answer.value) >= 2 &&
+           json_is_string(json_array_get(answer.value, 0)) &&
            field_is_named(str_of(answer.key), NAMES("output", "response"));
 }
 
