@@ -1,0 +1,32 @@
+#include "model/backend.h"
+
+#include "model/cpu/cpu_backend.h"
+#include "model/cuda/cuda_backend.h"
+
+const BackendTraits CPU_TRAITS = {
+    .row_multiple = 16,
+    .micro_batch_tokens = 1536,
+    .least_batch_tokens = 512,
+    .logits_bytes = 192LL << 20,
+    .decode_rows = 128,
+};
+
+const BackendTraits CUDA_TRAITS = {
+    .row_multiple = 128,
+    .micro_batch_tokens = 32768,
+    .least_batch_tokens = 4096,
+    .logits_bytes = 2LL << 30,
+    .decode_rows = 2048,
+};
+
+Backend *backend_open(DeviceChoice device, PrecisionChoice precision, Error *err) {
+    Error absence;
+    if (device == DEVICE_CUDA || (device == DEVICE_AUTO && cuda_device_present(&absence)))
+        return cuda_backend_open(precision, err);
+    return cpu_backend_open(precision, cpu_best_isa(), err);
+}
+
+void backend_close(Backend *backend) {
+    if (backend)
+        backend->ops->close(backend);
+}

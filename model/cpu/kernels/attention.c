@@ -1,0 +1,337 @@
+/* Attention over the forest, forward and backward.
+ *
+ * Queries go through in blocks, one to a vector lane. The keys that a block can see are the ancestors of its
+ * first row and its own rows, and they are kept as a stack that changes little from block to block. So scores
+ * are [keys, BLOCK], a softmax runs down each lane, and no work is spent on other trees. */
+#include "model/cpu/kernels/kernels.h"
+#include "model/cpu/kernels/tiles.h"
+
+enum { MAX_RANGES = 64 };
+
+typedef struct {
+    AttentionShape shape;
+    Tensor qkv, out, lse; /* lse is [H, N] here; in the backward pass, out is its gradient */
+    Tensor d_qkv;
+    const int32_t *end, *position;
+    bool paired, backward;
+    int64_t capacity, key_width, value_width;
+    /* A task is one KV head over one range of rows. */
+    int64_t ranges, range_start[MAX_RANGES + 1];
+    /* Gradients of keys and values, [KV head][row][key_width + value_width]: from the row's own range, and
+     * from each later range that sees it, by position. Added up at the end in a fixed order, so that threads
+     * never meet. */
+    float *own, *inherited;
+} Job;
+
+typedef struct {
+    const Job *job;
+    int64_t kv_head, range;
+    int32_t *rows; /* the stack, filled up to whole tiles with -1 */
+    int64_t count, padded;
+    int32_t block[BLOCK];
+    Operand keys, values, queries, d_outs;
+    float *scores, *d_scores, *across; /* [capacity, BLOCK] */
+    float *lanes, *untransposed;       /* one block of one head, as [width, BLOCK] and as [BLOCK, width] */
+    float *d_keys, *d_values;          /* beside the stack */
+} Task;
+
+static float *take(float *memory, int64_t *used, int64_t floats) {
+    *used += round_up(floats, LANES);
+    return memory ? memory + *used - round_up(floats, LANES) : NULL;
+}
+
+static Operand take_operand(float *memory, int64_t *used, bool paired, int64_t rows, int64_t size) {
+    Operand operand = {.size = size, .width = round_up(size, BLOCK)};
+    operand.along = take(memory, used, rows * operand.width);
+    operand.across = paired ? take(memory, used, rows / 2 * operand.width) : operand.along;
+    return operand;
+}
+
+/* Returns the floats that a task needs; `memory` may be NULL to learn only that. */
+static int64_t task_place(Task *task, const Job *job, float *memory) {
+    int64_t used = 0, widest = max_i64(job->key_width, job->value_width);
+    *task = (Task){.job = job};
+    task->rows = (int32_t *)take(memory, &used, job->capacity);
+    task->keys = take_operand(memory, &used, job->paired, job->capacity, job->shape.key_size);
+    task->values = take_operand(memory, &used, job->paired, job->capacity, job->shape.value_size);
+    task->queries = take_operand(memory, &used, job->paired, BLOCK, job->shape.key_size);
+    task->d_outs = take_operand(memory, &used, job->paired, BLOCK, job->shape.value_size);
+    task->scores = take(memory, &used, job->capacity * BLOCK);
+    task->d_scores = take(memory, &used, job->capacity * BLOCK);
+    task->across = take(memory, &used, job->capacity * BLOCK / 2);
+    task->lanes = take(memory, &used, widest * BLOCK);
+    task->untransposed = take(memory, &used, widest * BLOCK);
+    task->d_keys = take(memory, &used, job->capacity * job->key_width);
+    task->d_values = take(memory, &used, job->capacity * job->value_width);
+    return used;
+}
+
+static int64_t key_column(AttentionShape shape, int64_t kv_head) {
+    return (shape.heads + kv_head) * shape.key_size;
+}
+
+static int64_t value_column(AttentionShape shape, int64_t kv_head) {
+    return key_column(shape, shape.kv_heads) + kv_head * shape.value_size;
+}
+
+static float *gradient_from(const Job *job, int64_t range, int64_t kv_head, int64_t row) {
+    int64_t width = job->key_width + job->value_width;
+    if (row >= job->range_start[range])
+        return job->own + (kv_head * job->qkv.rows + row) * width;
+    return job->inherited + ((kv_head * job->ranges + range) * job->capacity + job->position[row]) * width;
+}
+
+static void copy_gradient(const Task *task, float *d_key, float *d_value, int64_t entry) {
+    const Job *job = task->job;
+    memcpy(d_key, task->d_keys + entry * job->key_width, (size_t)job->key_width * sizeof(float));
+    memcpy(d_value, task->d_values + entry * job->value_width, (size_t)job->value_width * sizeof(float));
+}
+
+/* Drops the keys that no row from `first` on can see. Returns how many entries stayed where they were. */
+static int64_t stack_drop_ended(Task *task, int64_t first) {
+    const Job *job = task->job;
+    int64_t kept = 0, unmoved = 0;
+    for (int64_t entry = 0; entry < task->count; entry++) {
+        int32_t row = task->rows[entry];
+        if (job->end[row] <= first) {
+            if (job->backward) {
+                float *gradient = gradient_from(job, task->range, task->kv_head, row);
+                copy_gradient(task, gradient, gradient + job->key_width, entry);
+            }
+            continue;
+        }
+        if (kept == entry)
+            unmoved++;
+        else if (job->backward)
+            copy_gradient(task, task->d_keys + kept * job->key_width,
+                          task->d_values + kept * job->value_width, entry);
+        task->rows[kept++] = row;
+    }
+    task->count = kept;
+    return unmoved;
+}
+
+/* Brings the stack to the block that starts at `first`. */
+static void stack_advance(Task *task, int64_t first) {
+    const Job *job = task->job;
+    int64_t unmoved = stack_drop_ended(task, first), fresh = task->count;
+    if (first == job->range_start[task->range])
+        for (int32_t row = 0; row < first; row++)
+            if (job->end[row] > first)
+                task->rows[task->count++] = row;
+    for (int lane = 0; lane < BLOCK; lane++) {
+        task->block[lane] = first + lane < job->qkv.rows ? (int32_t)(first + lane) : -1;
+        if (task->block[lane] >= 0)
+            task->rows[task->count++] = task->block[lane];
+    }
+    task->padded = round_up(task->count, TILE_ROWS);
+    for (int64_t entry = task->count; entry < task->padded; entry++)
+        task->rows[entry] = -1;
+    operand_load(task->keys, job->paired, job->qkv, key_column(job->shape, task->kv_head), task->rows,
+                 unmoved & ~1, task->padded);
+    operand_load(task->values, job->paired, job->qkv, value_column(job->shape, task->kv_head), task->rows,
+                 unmoved & ~1, task->padded);
+    if (job->backward) {
+        size_t bytes = (size_t)(task->padded - fresh) * sizeof(float);
+        memset(task->d_keys + fresh * job->key_width, 0, bytes * (size_t)job->key_width);
+        memset(task->d_values + fresh * job->value_width, 0, bytes * (size_t)job->value_width);
+    }
+}
+
+/* scores [keys, BLOCK] = each row of `stacked` times each of the block's rows of one head of `source`. */
+static void score_block(Task *task, float *scores, Operand stacked, Operand block, Tensor source,
+                        int64_t head) {
+    bool paired = task->job->paired;
+    operand_load(block, paired, source, head * block.size, task->block, 0, BLOCK);
+    transpose_matrix(task->lanes, BLOCK, block.along, block.width, BLOCK,
+                     paired ? block.width / 2 : block.width);
+    product(paired, scores, task->padded, BLOCK, operand_rows(stacked), task->lanes, block.size, false);
+}
+
+/* One head of the block's rows of `out` = the rows of `stacked`, mixed by `weights` and scaled by lane. */
+static void mix_block(Task *task, Tensor out, int64_t head, Operand stacked, const float *weights,
+                      const float *scale) {
+    bool paired = task->job->paired;
+    product(paired, task->lanes, stacked.width, BLOCK, operand_columns(stacked),
+            paired ? task->across : weights, task->padded, false);
+    transpose_matrix(task->untransposed, stacked.width, task->lanes, BLOCK, stacked.width, BLOCK);
+    for (int lane = 0; lane < BLOCK && task->block[lane] >= 0; lane++)
+        for (int64_t at = 0; at < stacked.size; at += LANES)
+            store_as(out.data, out.dtype, task->block[lane] * out.cols + head * stacked.size + at,
+                     stacked.size - at, load(task->untransposed + lane * stacked.width + at) * scale[lane]);
+}
+
+INLINE Mask visible(const Task *task, int64_t entry, int lane) {
+    int32_t row = task->rows[entry];
+    Mask queries = lane_numbers() + (task->block[0] + lane);
+    return (queries >= row) & (queries < (row < 0 ? 0 : task->job->end[row]));
+}
+
+/* Two neighbouring entries of what mix_block takes as its weights. */
+INLINE void store_weights(const Task *task, float *weights, int64_t entry, int lane, const Vec two[2]) {
+    if (HAS_PAIR_PRODUCTS && task->job->paired) {
+        store(task->across + entry / 2 * BLOCK + lane, make_pairs(two[0], two[1]));
+    } else {
+        store(weights + entry * BLOCK + lane, two[0]);
+        store(weights + (entry + 1) * BLOCK + lane, two[1]);
+    }
+}
+
+static void forward_head(Task *task, int64_t head) {
+    const Job *job = task->job;
+    float scale = 1 / sqrtf((float)job->shape.key_size), share[BLOCK], *scores = task->scores;
+    score_block(task, scores, task->keys, task->queries, job->qkv, head);
+    for (int lane = 0; lane < BLOCK; lane += LANES) {
+        Vec largest = splat(-INFINITY), sum = {0};
+        for (int64_t entry = 0; entry < task->padded; entry++) {
+            Vec score = pick(visible(task, entry, lane), load(scores + entry * BLOCK + lane) * scale,
+                             splat(-INFINITY));
+            store(scores + entry * BLOCK + lane, score);
+            largest = larger(score, largest);
+        }
+        for (int64_t entry = 0; entry < task->padded; entry += 2) {
+            const Vec two[] = {exponential(load(scores + entry * BLOCK + lane) - largest),
+                               exponential(load(scores + (entry + 1) * BLOCK + lane) - largest)};
+            sum += two[0] + two[1];
+            store_weights(task, scores, entry, lane, two);
+        }
+        store(share + lane, 1 / sum);
+        for (int i = 0; i < LANES && task->block[lane + i] >= 0; i++)
+            ((float *)job->lse.data)[head * job->qkv.rows + task->block[lane + i]] =
+                largest[i] + logf(sum[i]);
+    }
+    mix_block(task, job->out, head, task->values, scores, share);
+}
+
+static void backward_head(Task *task, int64_t head) {
+    const Job *job = task->job;
+    float scale = 1 / sqrtf((float)job->shape.key_size), ones[BLOCK], *scores = task->scores,
+          *d_scores = task->d_scores;
+    score_block(task, scores, task->keys, task->queries, job->qkv, head);
+    score_block(task, d_scores, task->values, task->d_outs, job->out, head);
+    for (int lane = 0; lane < BLOCK; lane += LANES) {
+        int64_t first = task->block[0] + lane, left = job->qkv.rows - first;
+        Vec lse = left > 0 ? load_as(job->lse.data, DTYPE_F32, head * job->qkv.rows + first, left) : splat(0);
+        Vec mean_slope = {0};
+        for (int64_t entry = 0; entry < task->padded; entry++) {
+            float *score = scores + entry * BLOCK + lane;
+            Vec weight = pick(visible(task, entry, lane), exponential(load(score) * scale - lse), splat(0));
+            store(score, weight);
+            mean_slope += weight * load(d_scores + entry * BLOCK + lane);
+        }
+        /* With pairs, each row is narrowed in place, over what has been read already. */
+        DType along = HAS_PAIR_PRODUCTS && job->paired ? DTYPE_BF16 : DTYPE_F32;
+        for (int64_t entry = 0; entry < task->padded; entry += 2) {
+            Vec two[2];
+#pragma GCC unroll 16
+            for (int i = 0; i < 2; i++) {
+                float *weights = scores + (entry + i) * BLOCK, *slopes = d_scores + (entry + i) * BLOCK;
+                Vec weight = load(weights + lane);
+                two[i] = weight * (load(slopes + lane) - mean_slope) * scale;
+                store_as(weights, along, lane, LANES, weight);
+                store_as(slopes, along, lane, LANES, two[i]);
+            }
+            store_weights(task, d_scores, entry, lane, two);
+        }
+        store(ones + lane, splat(1));
+    }
+    mix_block(task, job->d_qkv, head, task->keys, d_scores, ones);
+    product(job->paired, task->d_keys, task->padded, job->key_width, (Strided){d_scores, BLOCK, 1},
+            task->queries.across, BLOCK, true);
+    product(job->paired, task->d_values, task->padded, job->value_width, (Strided){scores, BLOCK, 1},
+            task->d_outs.across, BLOCK, true);
+}
+
+static void task_run(Task *task) {
+    const Job *job = task->job;
+    int64_t group = job->shape.heads / job->shape.kv_heads;
+    for (int64_t first = job->range_start[task->range]; first < job->range_start[task->range + 1];
+         first += BLOCK) {
+        stack_advance(task, first);
+        for (int64_t head = task->kv_head * group; head < (task->kv_head + 1) * group; head++)
+            (job->backward ? backward_head : forward_head)(task, head);
+    }
+    stack_drop_ended(task, job->qkv.rows);
+}
+
+/* Cuts the rows into ranges of equal work, as many as give every thread the same number of tasks. */
+static void split_rows(Job *job) {
+    int64_t rows = job->qkv.rows, ranges = 1, total = 0, so_far = 0;
+    while (ranges < MAX_RANGES && ranges * job->shape.kv_heads % omp_get_max_threads() != 0)
+        ranges++;
+    for (int64_t row = 0; row < rows; row++) {
+        total += job->position[row] + BLOCK;
+        job->capacity = max_i64(job->capacity, round_up(job->position[row] + BLOCK, TILE_ROWS));
+    }
+    for (int64_t row = 0; row < rows; row++) {
+        if (row % BLOCK == 0 && so_far * ranges >= total * job->ranges)
+            job->range_start[job->ranges++] = row;
+        so_far += job->position[row] + BLOCK;
+    }
+    job->range_start[job->ranges] = rows;
+}
+
+static void write_key_value_gradients(const Job *job) {
+    AttentionShape shape = job->shape;
+#pragma omp parallel for schedule(static, BLOCK)
+    for (int64_t row = 0; row < job->qkv.rows; row++)
+        for (int64_t kv_head = 0; kv_head < shape.kv_heads; kv_head++) {
+            float *sum = gradient_from(job, 0, kv_head, row);
+            for (int64_t range = 1; range < job->ranges && job->range_start[range] < job->end[row]; range++) {
+                const float *part = gradient_from(job, range, kv_head, row);
+                for (int64_t at = 0; part != sum && at < job->key_width + job->value_width; at += LANES)
+                    store(sum + at, load(sum + at) + load(part + at));
+            }
+            Tensor out = tensor_rows(job->d_qkv, row, 1);
+            for (int64_t at = 0; at < shape.key_size; at += LANES)
+                store_as(out.data, out.dtype, key_column(shape, kv_head) + at, shape.key_size - at,
+                         load(sum + at));
+            for (int64_t at = 0; at < shape.value_size; at += LANES)
+                store_as(out.data, out.dtype, value_column(shape, kv_head) + at, shape.value_size - at,
+                         load(sum + job->key_width + at));
+        }
+}
+
+static void job_run(Backend *backend, Job *job, ForestMask mask) {
+    job->end = mask.end.data;
+    job->position = mask.position.data;
+    job->paired = HAS_PAIR_PRODUCTS && job->qkv.dtype == DTYPE_BF16;
+    job->key_width = round_up(job->shape.key_size, BLOCK);
+    job->value_width = round_up(job->shape.value_size, BLOCK);
+    split_rows(job);
+
+    Task counting;
+    int64_t per_task = task_place(&counting, job, NULL), for_tasks = omp_get_max_threads() * per_task;
+    int64_t per_row = job->backward ? job->shape.kv_heads * (job->key_width + job->value_width) : 0;
+    float *memory = cpu_scratch(backend, for_tasks + per_row * (job->qkv.rows + job->ranges * job->capacity));
+    job->own = memory + for_tasks;
+    job->inherited = job->own + per_row * job->qkv.rows;
+#pragma omp parallel for schedule(dynamic)
+    for (int64_t index = 0; index < job->ranges * job->shape.kv_heads; index++) {
+        Task task;
+        task_place(&task, job, memory + omp_get_thread_num() * per_task);
+        task.kv_head = index / job->ranges;
+        task.range = index % job->ranges;
+        task_run(&task);
+    }
+    if (job->backward)
+        write_key_value_gradients(job);
+}
+
+static void attention(Backend *backend, Tensor out, Tensor lse, Tensor qkv, ForestMask mask,
+                      AttentionShape shape) {
+    job_run(backend, &(Job){.shape = shape, .qkv = qkv, .out = out, .lse = lse}, mask);
+}
+
+static void attention_backward(Backend *backend, Tensor d_qkv, Tensor scratch, Tensor d_out, Tensor out,
+                               Tensor lse, Tensor qkv, ForestMask mask, AttentionShape shape) {
+    (void)scratch, (void)out; /* a block's scores are all at hand, so their mean slope is summed from them */
+    job_run(backend,
+            &(Job){.shape = shape, .qkv = qkv, .out = d_out, .lse = lse, .d_qkv = d_qkv, .backward = true},
+            mask);
+}
+
+void FOR_ISA(install_attention)(BackendOps *ops) {
+    ops->attention = attention;
+    ops->attention_backward = attention_backward;
+}

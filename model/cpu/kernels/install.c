@@ -1,0 +1,11 @@
+#include "model/cpu/kernels/kernels.h"
+
+void FOR_ISA(cpu_install_kernels)(BackendOps *ops) {
+    FOR_ISA(install_rows)(ops);
+    FOR_ISA(install_layer)(ops);
+    FOR_ISA(install_attention)(ops);
+    FOR_ISA(install_paged_attention)(ops);
+    FOR_ISA(install_losses)(ops);
+    FOR_ISA(install_sample)(ops);
+    FOR_ISA(install_optimizer)(ops);
+}

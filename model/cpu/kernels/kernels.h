@@ -1,0 +1,38 @@
+/* Each file of this folder is compiled once per instruction set, and installs its own operations. */
+#pragma once
+#include <omp.h>
+
+#include "model/cpu/cpu_state.h"
+#include "model/cpu/kernels/vector.h"
+
+#define JOIN_ISA(name, isa) name##_##isa
+#define EXPAND_ISA(name, isa) JOIN_ISA(name, isa)
+#define FOR_ISA(name) EXPAND_ISA(name, KERNEL_ISA)
+
+/* Fewer elements than this are done sooner than other threads can be woken. */
+enum { PARALLEL_ELEMENTS = 16384 };
+
+void FOR_ISA(install_rows)(BackendOps *ops);
+void FOR_ISA(install_layer)(BackendOps *ops);
+void FOR_ISA(install_attention)(BackendOps *ops);
+void FOR_ISA(install_paged_attention)(BackendOps *ops);
+void FOR_ISA(install_losses)(BackendOps *ops);
+void FOR_ISA(install_sample)(BackendOps *ops);
+void FOR_ISA(install_optimizer)(BackendOps *ops);
+
+INLINE float largest_of(const float *values, int64_t count) {
+    Vec best = splat(-INFINITY);
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        best = larger(load(values + i), best);
+    float largest = largest_lane(best);
+    for (; i < count; i++)
+        largest = values[i] > largest ? values[i] : largest;
+    return largest;
+}
+
+/* exp((values[at ..] - shift) * scale), and zero in the lanes past `count`. */
+INLINE Vec shifted_exponential(const float *values, int64_t at, int64_t count, float shift, float scale) {
+    Vec result = exponential((load_as(values, DTYPE_F32, at, count - at) - shift) * scale);
+    return count - at >= LANES ? result : pick(lane_numbers() < (int32_t)(count - at), result, splat(0));
+}

@@ -1,0 +1,205 @@
+/* One vector type, as wide as the instruction set that this file is compiled for. Only this file has
+ * intrinsics. */
+#pragma once
+#include "base/memory.h"
+#include "model/numerics.h"
+#include "model/tensor.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#if defined(__AVX512F__)
+enum { LANES = 16 };
+#define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#elif defined(__AVX2__)
+enum { LANES = 8 };
+#define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7
+#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
+#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
+#else
+enum { LANES = 4 };
+#define LANE_NUMBERS 0, 1, 2, 3
+#define ZIP_LOW 0, 4, 1, 5
+#define ZIP_HIGH 2, 6, 3, 7
+#endif
+
+typedef float Vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t Mask __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+
+#define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define SHUFFLE(a, b, lanes) __builtin_shufflevector(a, b, lanes)
+#else
+#define SHUFFLE(a, b, lanes) __builtin_shuffle(a, b, (Mask){lanes})
+#endif
+
+INLINE Vec splat(float value) {
+    return value - (Vec){0};
+}
+
+INLINE Mask lane_numbers(void) {
+    return (Mask){LANE_NUMBERS};
+}
+
+INLINE Vec pick(Mask mask, Vec yes, Vec no) {
+    return (Vec)((mask & (Mask)yes) | (~mask & (Mask)no));
+}
+
+/* b, if either is NaN. */
+INLINE Vec larger(Vec a, Vec b) {
+#if defined(__AVX512F__)
+    return _mm512_max_ps(a, b);
+#else
+    return pick(a > b, a, b);
+#endif
+}
+
+INLINE float sum_lanes(Vec v) {
+#pragma GCC unroll 16
+    for (int width = 1; width < LANES; width *= 2)
+        v = SHUFFLE(v, v, ZIP_LOW) + SHUFFLE(v, v, ZIP_HIGH);
+    return v[0];
+}
+
+INLINE float largest_lane(Vec v) {
+#pragma GCC unroll 16
+    for (int width = 1; width < LANES; width *= 2)
+        v = larger(SHUFFLE(v, v, ZIP_LOW), SHUFFLE(v, v, ZIP_HIGH));
+    return v[0];
+}
+
+INLINE Vec load(const void *from) {
+    Vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE void store(void *to, Vec v) {
+    memcpy(to, &v, sizeof v);
+}
+
+INLINE Vec widen(Halves halves) {
+#if defined(__AVX512F__)
+    return (Vec)((Bits)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
+#elif defined(__AVX2__)
+    return (Vec)((Bits)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+#else
+    return (Vec)(__builtin_convertvector(halves, Bits) << 16);
+#endif
+}
+
+INLINE Halves narrow(Vec v) {
+#ifdef __AVX512BF16__
+    return (Halves)_mm512_cvtneps_pbh(v);
+#else
+    Bits bits = (Bits)v, is_nan = (Bits)((Mask)(bits & 0x7fffffff) > 0x7f800000);
+    Bits rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+    return __builtin_convertvector((rounded & ~is_nan) | (0x7fc0 & is_nan), Halves);
+#endif
+}
+
+/* Elements from `at` on, of an f32 or bf16 array that has `left` more of them. Lanes past its end are zero.
+ */
+INLINE Vec load_as(const void *array, DType dtype, int64_t at, int64_t left) {
+    if (dtype == DTYPE_F32) {
+        if (__builtin_expect(left >= LANES, 1))
+            return load((const float *)array + at);
+        float tail[LANES] = {0};
+        return load(memcpy(tail, (const float *)array + at, (size_t)left * sizeof(float)));
+    }
+    Halves whole;
+    uint16_t tail[LANES];
+    const uint16_t *from = (const uint16_t *)array + at;
+    if (__builtin_expect(left < LANES, 0))
+        from = memcpy(memset(tail, 0, sizeof tail), from, (size_t)left * sizeof(uint16_t));
+    memcpy(&whole, from, sizeof whole);
+    return widen(whole);
+}
+
+INLINE void store_as(void *array, DType dtype, int64_t at, int64_t left, Vec v) {
+    if (__builtin_expect(left < LANES, 0)) {
+        for (int64_t i = 0; i < left; i++)
+            if (dtype == DTYPE_F32)
+                ((float *)array)[at + i] = v[i];
+            else
+                ((uint16_t *)array)[at + i] = bf16_nearest(v[i]);
+    } else if (dtype == DTYPE_F32) {
+        store((float *)array + at, v);
+    } else {
+        Halves halves = narrow(v);
+        memcpy((uint16_t *)array + at, &halves, sizeof halves);
+    }
+}
+
+INLINE Vec read_row(Tensor tensor, int64_t row, int64_t col) {
+    return load_as(tensor.data, tensor.dtype, row * tensor.cols + col, tensor.cols - col);
+}
+
+INLINE void write_row(Tensor tensor, int64_t row, int64_t col, Vec v) {
+    store_as(tensor.data, tensor.dtype, row * tensor.cols + col, tensor.cols - col, v);
+}
+
+/* Within 2 units in the last place. Zero below -87, and it stops growing at 88. A NaN stays one. */
+INLINE Vec exponential(Vec x) {
+    const float round_by_adding = 0x1.8p23f;
+    Vec clamped = -larger(splat(-88), -larger(splat(-87), x));
+    Vec shifted = clamped * 1.44269504f + round_by_adding, whole = shifted - round_by_adding;
+    Vec rest = clamped - whole * 0.693359375f + whole * 2.12194440e-4f; /* ln 2, in two parts */
+    Vec series = splat(1.0f / 5040);
+    series = series * rest + 1.0f / 720;
+    series = series * rest + 1.0f / 120;
+    series = series * rest + 1.0f / 24;
+    series = series * rest + 1.0f / 6;
+    series = series * rest + 0.5f;
+    series = series * rest + 1;
+    series = series * rest + 1;
+    Vec power_of_two = (Vec)(((Bits)shifted + 127) << 23);
+    return pick(x < -87, splat(0), series * power_of_two);
+}
+
+INLINE void transpose(Vec rows[LANES]) {
+#pragma GCC unroll 16
+    for (int width = 1; width < LANES; width *= 2) {
+        Vec zipped[LANES];
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES / 2; i++) {
+            zipped[2 * i] = SHUFFLE(rows[i], rows[i + LANES / 2], ZIP_LOW);
+            zipped[2 * i + 1] = SHUFFLE(rows[i], rows[i + LANES / 2], ZIP_HIGH);
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++)
+            rows[i] = zipped[i];
+    }
+}
+
+/* A pair is two bf16 in one lane, the first in the low half. */
+#ifdef __AVX512BF16__
+enum { HAS_PAIR_PRODUCTS = true };
+
+INLINE Vec add_pair_products(Vec sum, Vec a, Vec b) {
+    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+}
+#else
+enum { HAS_PAIR_PRODUCTS = false };
+
+INLINE Vec add_pair_products(Vec sum, Vec a, Vec b) {
+    return sum + (Vec)((Bits)a << 16) * (Vec)((Bits)b << 16) +
+           (Vec)((Bits)a & 0xffff0000) * (Vec)((Bits)b & 0xffff0000);
+}
+#endif
+
+INLINE Vec make_pairs(Vec first, Vec second) {
+    return (Vec)(((Bits)widen(narrow(first)) >> 16) | (Bits)widen(narrow(second)));
+}
+
+/* The same 32 bits in every lane, whatever they hold. */
+INLINE Vec splat_word(const void *word) {
+    uint32_t bits;
+    memcpy(&bits, word, sizeof bits);
+    return (Vec)((Bits){0} + bits);
+}

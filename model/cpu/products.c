@@ -1,0 +1,266 @@
+#include "model/cpu/products.h"
+
+#include <oneapi/dnnl/dnnl.h>
+
+#include "base/library.h"
+#include "base/memory.h"
+
+#if DNNL_VERSION_MAJOR >= 3
+#define SONAME "libdnnl.so.3"
+#define VERSIONED_CALLS(X)                                                                                   \
+    X(memory_desc_create_with_tag) X(memory_desc_destroy) X(matmul_primitive_desc_create)
+#else
+#define SONAME "libdnnl.so.2"
+#define VERSIONED_CALLS(X) X(memory_desc_init_by_tag) X(matmul_desc_init) X(primitive_desc_create)
+#endif
+
+// clang-format off
+#define CALLS(X) VERSIONED_CALLS(X) \
+    X(engine_create) X(engine_destroy) X(stream_create) X(stream_destroy) X(stream_wait) \
+    X(primitive_attr_create) X(primitive_attr_destroy) X(primitive_attr_set_post_ops) \
+    X(post_ops_create) X(post_ops_destroy) X(post_ops_append_sum) \
+    X(primitive_desc_query_md) X(primitive_desc_destroy) X(reorder_primitive_desc_create) \
+    X(primitive_create) X(primitive_execute) X(primitive_destroy) \
+    X(memory_desc_get_size) X(memory_create) X(memory_set_data_handle) X(memory_destroy)
+// clang-format on
+
+#define DECLARE_CALL(name)                                                                                   \
+    __typeof__(dnnl_##name) *name; /* NOLINT(bugprone-macro-parentheses): a declarator */
+static struct { CALLS(DECLARE_CALL) } dnnl;
+
+#define CHECKED(call) check_status(dnnl.call, #call)
+
+static void check_status(dnnl_status_t status, const char *call) {
+    if (status != dnnl_success)
+        fatal("oneDNN failed with status %d in %s", (int)status, call);
+}
+
+/* No padding, so that two can be compared as bytes. */
+typedef struct {
+    int64_t m, n, k, form, in, out, accumulate, packed;
+} ProductShape;
+
+/* A compiled primitive with its operands, the output last. */
+typedef struct {
+    dnnl_primitive_t primitive;
+    dnnl_exec_arg_t args[3];
+    int count;
+} Operation;
+
+typedef struct {
+    ProductShape shape;
+    Operation operation;
+} CachedProduct;
+
+enum { CACHE_SLOTS = 4096, CACHE_PROBES = 8, PACKING_ROWS = 64 };
+
+struct Products {
+    dnnl_engine_t engine;
+    dnnl_stream_t stream;
+    CachedProduct cache[CACHE_SLOTS];
+};
+
+/* All that differs between oneDNN's versions: version 3 made descriptors opaque. */
+#if DNNL_VERSION_MAJOR >= 3
+typedef const_dnnl_memory_desc_t Layout;
+
+static Layout layout_create(const dnnl_dims_t dims, dnnl_data_type_t type, dnnl_format_tag_t tag) {
+    dnnl_memory_desc_t layout;
+    CHECKED(memory_desc_create_with_tag(&layout, 2, dims, type, tag));
+    return layout;
+}
+
+static void layout_free(Layout layout) {
+    CHECKED(memory_desc_destroy((dnnl_memory_desc_t)layout));
+}
+
+static void append_sum(dnnl_post_ops_t post_ops) {
+    CHECKED(post_ops_append_sum(post_ops, 1, 0, dnnl_data_type_undef));
+}
+
+static dnnl_primitive_desc_t describe_matmul(Products *products, Layout a, Layout b, Layout out,
+                                             dnnl_primitive_attr_t attributes) {
+    dnnl_primitive_desc_t description;
+    CHECKED(matmul_primitive_desc_create(&description, products->engine, a, b, NULL, out, attributes));
+    return description;
+}
+#else
+typedef const dnnl_memory_desc_t *Layout;
+
+static Layout layout_create(const dnnl_dims_t dims, dnnl_data_type_t type, dnnl_format_tag_t tag) {
+    dnnl_memory_desc_t *layout = NEW(dnnl_memory_desc_t, 1);
+    CHECKED(memory_desc_init_by_tag(layout, 2, dims, type, tag));
+    return layout;
+}
+
+static void layout_free(Layout layout) {
+    free((void *)layout);
+}
+
+static void append_sum(dnnl_post_ops_t post_ops) {
+    CHECKED(post_ops_append_sum(post_ops, 1));
+}
+
+static dnnl_primitive_desc_t describe_matmul(Products *products, Layout a, Layout b, Layout out,
+                                             dnnl_primitive_attr_t attributes) {
+    dnnl_matmul_desc_t matmul;
+    dnnl_primitive_desc_t description;
+    CHECKED(matmul_desc_init(&matmul, a, b, NULL, out));
+    CHECKED(primitive_desc_create(&description, &matmul, attributes, products->engine, NULL));
+    return description;
+}
+#endif
+
+static Layout matrix_layout(int64_t rows, int64_t cols, int64_t dtype, dnnl_format_tag_t tag) {
+    return layout_create((dnnl_dims_t){rows, cols}, dtype == DTYPE_BF16 ? dnnl_bf16 : dnnl_f32, tag);
+}
+
+static Layout weights_layout(dnnl_primitive_desc_t description) {
+    return dnnl.primitive_desc_query_md(description, dnnl_query_weights_md, 0);
+}
+
+/* `b` takes the place of the plain layout, if it is given. */
+static dnnl_primitive_desc_t describe_product(Products *products, ProductShape shape, Layout b) {
+    Layout a = matrix_layout(shape.m, shape.k, shape.in, shape.form == MATMUL_TN ? dnnl_ba : dnnl_ab);
+    Layout plain_b = matrix_layout(shape.k, shape.n, shape.in, shape.form == MATMUL_NT ? dnnl_ba : dnnl_ab);
+    Layout out = matrix_layout(shape.m, shape.n, shape.out, dnnl_ab);
+    dnnl_primitive_attr_t attributes;
+    dnnl_post_ops_t post_ops;
+    CHECKED(primitive_attr_create(&attributes));
+    CHECKED(post_ops_create(&post_ops));
+    if (shape.accumulate)
+        append_sum(post_ops);
+    CHECKED(primitive_attr_set_post_ops(attributes, post_ops));
+    dnnl_primitive_desc_t description = describe_matmul(products, a, b ? b : plain_b, out, attributes);
+    CHECKED(post_ops_destroy(post_ops));
+    CHECKED(primitive_attr_destroy(attributes));
+    layout_free(a);
+    layout_free(plain_b);
+    layout_free(out);
+    return description;
+}
+
+/* Its weights_layout is what oneDNN likes for [n, k] weights. One row count decides, so that every batch
+ * agrees. */
+static dnnl_primitive_desc_t describe_packing(Products *products, int64_t n, int64_t k, int64_t dtype) {
+    Layout any = matrix_layout(k, n, dtype, dnnl_format_tag_any);
+    ProductShape shape = {
+        .m = PACKING_ROWS, .n = n, .k = k, .form = MATMUL_NT, .in = dtype, .out = DTYPE_F32};
+    dnnl_primitive_desc_t description = describe_product(products, shape, any);
+    layout_free(any);
+    return description;
+}
+
+/* Takes over the description. */
+static Operation operation_create(Products *products, dnnl_primitive_desc_t description, bool has_weights) {
+    static const int roles[] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
+    static const dnnl_query_t queries[] = {dnnl_query_src_md, dnnl_query_weights_md, dnnl_query_dst_md};
+    Operation operation = {0};
+    CHECKED(primitive_create(&operation.primitive, description));
+    for (int i = 0; i < 3; i++) {
+        if (roles[i] == DNNL_ARG_WEIGHTS && !has_weights)
+            continue;
+        dnnl_exec_arg_t *arg = &operation.args[operation.count++];
+        Layout layout = dnnl.primitive_desc_query_md(description, queries[i], 0);
+        arg->arg = roles[i];
+        CHECKED(memory_create(&arg->memory, layout, products->engine, DNNL_MEMORY_NONE));
+    }
+    CHECKED(primitive_desc_destroy(description));
+    return operation;
+}
+
+static void operation_run(Products *products, const Operation *operation, void *const data[3]) {
+    for (int i = 0; i < operation->count; i++)
+        CHECKED(memory_set_data_handle(operation->args[i].memory, data[i]));
+    CHECKED(primitive_execute(operation->primitive, products->stream, operation->count, operation->args));
+    CHECKED(stream_wait(products->stream));
+}
+
+static void operation_free(Operation *operation) {
+    for (int i = 0; i < operation->count; i++)
+        CHECKED(memory_destroy(operation->args[i].memory));
+    if (operation->primitive)
+        CHECKED(primitive_destroy(operation->primitive));
+}
+
+/* Compiling a product takes milliseconds, so each shape is compiled once. */
+static const Operation *cached_product(Products *products, ProductShape shape) {
+    uint64_t hash = random_bits(random_bits(random_bits((uint64_t)shape.form, shape.m), shape.n), shape.k);
+    CachedProduct *slot;
+    for (uint64_t probe = 0; probe < CACHE_PROBES; probe++) {
+        slot = &products->cache[(hash + probe) % CACHE_SLOTS];
+        if (!slot->operation.primitive)
+            break;
+        if (memcmp(&slot->shape, &shape, sizeof shape) == 0)
+            return &slot->operation;
+    }
+    operation_free(&slot->operation);
+    dnnl_primitive_desc_t packing =
+        shape.packed ? describe_packing(products, shape.n, shape.k, shape.in) : NULL;
+    dnnl_primitive_desc_t description =
+        describe_product(products, shape, packing ? weights_layout(packing) : NULL);
+    if (packing)
+        CHECKED(primitive_desc_destroy(packing));
+    *slot = (CachedProduct){shape, operation_create(products, description, true)};
+    return &slot->operation;
+}
+
+void cpu_matmul(Backend *backend, Tensor out, Tensor a, Tensor b, MatmulForm form, Tensor addend) {
+    Products *products = ((CpuBackend *)backend)->products;
+    if (addend.data && addend.data != out.data)
+        OP(backend, convert, out, addend);
+    ProductShape shape = {.m = out.rows,
+                          .n = out.cols,
+                          .k = form == MATMUL_TN ? a.rows : a.cols,
+                          .form = form,
+                          .in = a.dtype,
+                          .out = out.dtype,
+                          .accumulate = addend.data != NULL,
+                          .packed = b.packed};
+    operation_run(products, cached_product(products, shape), (void *[]){a.data, b.data, out.data});
+}
+
+void cpu_pack_weight(Backend *backend, Tensor *weight) {
+    Products *products = ((CpuBackend *)backend)->products;
+    dnnl_primitive_desc_t packing = describe_packing(products, weight->rows, weight->cols, weight->dtype);
+    /* A layout with padding would not fit in place. Real models' sizes need none. */
+    if ((int64_t)dnnl.memory_desc_get_size(weights_layout(packing)) == tensor_bytes(*weight)) {
+        Layout plain = matrix_layout(weight->cols, weight->rows, weight->dtype, dnnl_ba);
+        dnnl_primitive_desc_t description;
+        CHECKED(reorder_primitive_desc_create(&description, plain, products->engine, weights_layout(packing),
+                                              products->engine, NULL));
+        Operation reorder = operation_create(products, description, false);
+        Tensor original = *weight;
+        original.data = OP(backend, allocate, tensor_bytes(original));
+        if (original.data) {
+            OP(backend, convert, original, *weight);
+            operation_run(products, &reorder, (void *[]){original.data, weight->data, NULL});
+            OP(backend, release, original.data);
+            weight->packed = true;
+        }
+        operation_free(&reorder);
+        layout_free(plain);
+    }
+    CHECKED(primitive_desc_destroy(packing));
+}
+
+Products *products_open(Error *err) {
+#define NAME_CALL(name) {"dnnl_" #name, &dnnl.name},
+    const LibrarySymbol symbols[] = {CALLS(NAME_CALL)};
+    if (!library_load((const char *[]){SONAME, NULL}, symbols, COUNT_OF(symbols), err)) {
+        error_prepend(err, "running on the CPU needs oneDNN (the package libdnnl%d)", DNNL_VERSION_MAJOR);
+        return NULL;
+    }
+    Products *products = NEW(Products, 1);
+    CHECKED(engine_create(&products->engine, dnnl_cpu, 0));
+    CHECKED(stream_create(&products->stream, products->engine, dnnl_stream_default_flags));
+    return products;
+}
+
+void products_close(Products *products) {
+    for (int i = 0; i < CACHE_SLOTS; i++)
+        operation_free(&products->cache[i].operation);
+    CHECKED(stream_destroy(products->stream));
+    CHECKED(engine_destroy(products->engine));
+    free(products);
+}

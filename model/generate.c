@@ -1,0 +1,345 @@
+#include "model/generate.h"
+
+#include "model/draft.h"
+#include "model/kv_cache.h"
+#include "model/transformer.h"
+
+enum {
+    PREFILL_SHARING = 4,   /* most tokens of a prefill for each of its rows, as prompts share prefixes */
+    FREE_SEATS_SHARE = 8,  /* waiting until one seat in so many is free makes prefills large */
+    CHEAP_ROWS_SHARE = 16, /* below this part of decode_rows, a step takes as long as reading the weights */
+};
+
+typedef struct {
+    int64_t prompt;
+    TokenList text;  /* the prompt and the answer so far. All but its last token is in the cache */
+    int64_t limit;   /* of text.count */
+    int32_t seat;    /* its row of the page table */
+    int64_t drafted; /* guesses in the running step */
+    DraftMatch match;
+} Request;
+
+typedef LIST(Request) RequestList;
+
+typedef struct {
+    const GenerateSettings *settings;
+    const TokenList *prompts;
+    int64_t prompt_count, started, seats;
+    RequestList active, paused; /* a paused request gave up its pages, and starts again from its text */
+    IndexList free_seats;
+
+    Backend *backend;
+    Pass pass;
+    KvCache cache;
+    Forest forest;
+    CacheAccess access;
+    Arena arena;
+    Tensor sequence, draw, token;
+    IndexList host_row, host_slot, host_sequence, host_draw, host_token;
+} Engine;
+
+static int64_t text_limit(const Engine *engine, int64_t context, int64_t prompt) {
+    return min_i64(context, engine->prompts[prompt].count + engine->settings->max_new_tokens);
+}
+
+static void place(Engine *engine) {
+    int64_t rows = engine->pass.plan.rows;
+    engine->access.row = arena_tensor(&engine->arena, DTYPE_I32, PREFILL_SHARING * rows, 1);
+    engine->access.slot = arena_tensor(&engine->arena, DTYPE_I32, PREFILL_SHARING * rows, 1);
+    engine->sequence = arena_tensor(&engine->arena, DTYPE_I32, rows, 1);
+    engine->draw = arena_tensor(&engine->arena, DTYPE_I32, rows, 2);
+    engine->token = arena_tensor(&engine->arena, DTYPE_I32, rows, 1);
+}
+
+static bool engine_open(Engine *engine, Model *model, Error *err) {
+    BackendTraits traits = model->backend->traits;
+    int64_t context = model->config->context, positions = 1;
+    for (int64_t i = 0; i < engine->prompt_count; i++) {
+        int64_t length = engine->prompts[i].count;
+        if (length == 0 || length >= context)
+            return error_set(err, "prompt %lld has %lld tokens; this model takes 1 to %lld", (long long)i + 1,
+                             (long long)length, (long long)context - 1);
+        positions = max_i64(positions, text_limit(engine, context, i));
+    }
+    engine->seats =
+        min_i64(engine->prompt_count,
+                engine->settings->batch_size > 0 ? engine->settings->batch_size : traits.decode_rows);
+    for (int64_t seat = engine->seats - 1; seat >= 0; seat--)
+        LIST_PUSH(&engine->free_seats, (int32_t)seat);
+    int64_t rows = round_up(max_i64(max_i64(positions, 2 * engine->seats), 2 * traits.least_batch_tokens),
+                            traits.row_multiple);
+    PassPlan plan = {.rows = rows,
+                     .positions = positions,
+                     .logits_rows = min_i64(pass_logits_rows(model->config, traits), 2 * traits.decode_rows)};
+    if (!pass_open(&engine->pass, model, plan, err))
+        return false;
+    place(engine);
+    if (!arena_allocate(&engine->arena, engine->backend, "generation", err))
+        return false;
+    place(engine);
+    bool ok = kv_cache_open(&engine->cache, model, engine->seats, positions, err);
+    engine->access.pages = engine->cache.pages;
+    return ok;
+}
+
+static void free_requests(RequestList *requests) {
+    for (int64_t i = 0; i < requests->count; i++)
+        free(requests->items[i].text.items);
+    free(requests->items);
+}
+
+static void engine_close(Engine *engine) {
+    free_requests(&engine->active);
+    free_requests(&engine->paused);
+    IndexList *lists[] = {&engine->free_seats,    &engine->host_row,  &engine->host_slot,
+                          &engine->host_sequence, &engine->host_draw, &engine->host_token};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        free(lists[i]->items);
+    forest_free(&engine->forest);
+    kv_cache_close(&engine->cache);
+    arena_release(&engine->arena, engine->backend);
+    pass_close(&engine->pass);
+}
+
+static void leave_seat(Engine *engine, const Request *request) {
+    kv_cache_release(&engine->cache, request->seat);
+    LIST_PUSH(&engine->free_seats, request->seat);
+}
+
+/* Adds a token to the answer. Returns whether that ends it, and why. */
+static bool extend(const Engine *engine, Request *request, int32_t token, FinishReason *reason) {
+    const TokenList *stops = engine->settings->stop_tokens;
+    *reason = FINISH_STOP;
+    for (int64_t i = 0; i < stops->count; i++)
+        if (stops->items[i] == token)
+            return true;
+    LIST_PUSH(&request->text, token);
+    if (!engine->settings->no_drafts)
+        draft_follow(&request->match, &request->text);
+    *reason = FINISH_LENGTH;
+    return request->text.count == request->limit;
+}
+
+/* Hands the chosen tokens to the active requests from `first` on, and retires those that finish. */
+static bool accept_tokens(Engine *engine, int64_t first, const int32_t *inputs, Error *err) {
+    const GenerateSettings *settings = engine->settings;
+    const int32_t *chosen = engine->host_token.items;
+    int64_t kept = first, row = 0;
+    bool ok = true;
+    for (int64_t i = first; i < engine->active.count; i++) {
+        Request request = engine->active.items[i];
+        Completion completion = {.prompt = request.prompt};
+        bool finished = extend(engine, &request, chosen[row], &completion.reason);
+        /* A row after a guess counts only if that guess was the token that the model chose. */
+        for (int64_t guess = 1;
+             !finished && guess <= request.drafted && inputs[row + guess] == chosen[row + guess - 1]; guess++)
+            finished = extend(engine, &request, chosen[row + guess], &completion.reason);
+        row += 1 + request.drafted;
+
+        completion.ids = request.text.items + engine->prompts[request.prompt].count;
+        completion.count = request.text.count - engine->prompts[request.prompt].count;
+        if (finished) {
+            ok = ok && settings->on_finished(settings->context, &completion, err);
+            leave_seat(engine, &request);
+            free(request.text.items);
+            continue;
+        }
+        if (settings->on_progress)
+            settings->on_progress(settings->context, &completion);
+        engine->active.items[kept++] = request;
+    }
+    engine->active.count = kept;
+    return ok;
+}
+
+static void compute_tokens(void *context) {
+    Engine *engine = context;
+    Pass *pass = &engine->pass;
+    transformer_forward(pass, &engine->access, false);
+    for (int64_t first = 0; first < pass->target_row.rows; first += pass->plan.logits_rows) {
+        int64_t count = min_i64(pass->plan.logits_rows, pass->target_row.rows - first);
+        OP(engine->backend, sample, tensor_rows(engine->token, first, count),
+           transformer_logits(pass, first, count), tensor_rows(engine->draw, first, count),
+           engine->settings->sampling);
+    }
+}
+
+static void begin_batch(Engine *engine) {
+    engine->host_row.count = engine->host_slot.count = engine->host_sequence.count = engine->host_draw.count =
+        0;
+}
+
+static void add_store(Engine *engine, int32_t row, int32_t slot) {
+    LIST_PUSH(&engine->host_row, row);
+    LIST_PUSH(&engine->host_slot, slot);
+}
+
+/* A draw depends on the prompt and the place in its text, so batching and drafting do not change a sample. */
+static void add_draw(Engine *engine, int64_t prompt, int64_t position) {
+    LIST_PUSH(&engine->host_draw, (int32_t)prompt);
+    LIST_PUSH(&engine->host_draw, (int32_t)position);
+}
+
+static void run_batch(Engine *engine) {
+    Backend *backend = engine->backend;
+    int64_t targets = engine->pass.target_row.rows;
+    while (engine->host_draw.count < 2 * targets)
+        add_draw(engine, 0, 0);
+    pass_upload(&engine->pass, &engine->access.row, &engine->host_row);
+    pass_upload(&engine->pass, &engine->access.slot, &engine->host_slot);
+    pass_upload(&engine->pass, &engine->draw, &engine->host_draw);
+    if (engine->access.paged.sequence.data && backend->ops->replay)
+        OP(backend, replay, (uint64_t)targets, compute_tokens, engine);
+    else
+        compute_tokens(engine);
+    LIST_RESERVE(&engine->host_token, targets);
+    OP(backend, download, engine->host_token.items, tensor_rows(engine->token, 0, targets));
+}
+
+static Sequence as_prompt(const TokenList *text) {
+    return (Sequence){.ids = text->items, .length = (int32_t)text->count};
+}
+
+/* The text of the request that would start next, or NULL. */
+static const TokenList *next_waiting(const Engine *engine) {
+    if (engine->paused.count)
+        return &engine->paused.items[engine->paused.count - 1].text;
+    return engine->started < engine->prompt_count ? &engine->prompts[engine->started] : NULL;
+}
+
+static Request take_waiting(Engine *engine) {
+    if (engine->paused.count)
+        return engine->paused.items[--engine->paused.count];
+    const TokenList *prompt = &engine->prompts[engine->started];
+    Request request = {.prompt = engine->started++,
+                       .text = {memory_copy(prompt->items, (size_t)prompt->count, sizeof *prompt->items),
+                                prompt->count, prompt->count}};
+    request.limit = text_limit(engine, engine->pass.model->config->context, request.prompt);
+    return request;
+}
+
+/* Seats as many waiting requests as one prefill holds. Returns how many. */
+static int64_t admit(Engine *engine) {
+    int64_t first = engine->active.count, rows = 0, tokens = 0, most = engine->pass.plan.rows;
+    Sequence previous = {0};
+    for (const TokenList *text; engine->free_seats.count && (text = next_waiting(engine));) {
+        Sequence next = as_prompt(text);
+        int32_t seat = engine->free_seats.items[engine->free_seats.count - 1];
+        rows += next.length - sequence_common_inputs(&next, &previous);
+        tokens += next.length;
+        /* Spare pages let the seated ones grow for a while before any must pause. */
+        if (rows > most || tokens > PREFILL_SHARING * most ||
+            !kv_cache_reserve(&engine->cache, seat, next.length, 2 * engine->active.count))
+            break;
+        Request request = take_waiting(engine);
+        request.seat = seat;
+        request.drafted = 0;
+        engine->free_seats.count--;
+        LIST_PUSH(&engine->active, request);
+        previous = next;
+    }
+    return engine->active.count - first;
+}
+
+static bool prefill(Engine *engine, int64_t count, Error *err) {
+    int64_t first = engine->active.count - count;
+    const Request *requests = engine->active.items + first;
+    Sequence *texts = NEW(Sequence, count);
+    const Sequence **pointers = NEW(const Sequence *, count);
+    for (int64_t i = 0; i < count; i++) {
+        texts[i] = as_prompt(&requests[i].text);
+        pointers[i] = &texts[i];
+    }
+    forest_build(&engine->forest, pointers, count, engine->backend->traits.row_multiple);
+    free(pointers);
+    free(texts);
+
+    begin_batch(engine);
+    for (int64_t i = 0; i < count; i++) {
+        for (int64_t at = 0; at < requests[i].text.count; at++)
+            add_store(engine, engine->forest.token_row.items[engine->host_row.count],
+                      kv_cache_slot(&engine->cache, requests[i].seat, at));
+        add_draw(engine, requests[i].prompt, requests[i].text.count - 1);
+    }
+    pass_load(&engine->pass, &engine->forest);
+    engine->access.paged = (PagedRows){0};
+    run_batch(engine);
+    return accept_tokens(engine, first, engine->forest.id.items, err);
+}
+
+/* Gives each request a page for its next token, pausing the newest ones if pages run out; then plans the
+ * guesses. */
+static void reserve_step(Engine *engine) {
+    RequestList *active = &engine->active;
+    for (int64_t i = 0; i < active->count;) {
+        if (kv_cache_reserve(&engine->cache, active->items[i].seat, active->items[i].text.count, 0)) {
+            i++;
+            continue;
+        }
+        Request newest = active->items[--active->count];
+        leave_seat(engine, &newest);
+        LIST_PUSH(&engine->paused, newest);
+    }
+    int64_t spare_rows = engine->pass.plan.rows - active->count;
+    bool rows_are_cheap = active->count * CHEAP_ROWS_SHARE <= engine->backend->traits.decode_rows;
+    for (Request *request = active->items; request < active->items + active->count; request++) {
+        int64_t wanted = min_i64(draft_length(request->match, rows_are_cheap),
+                                 min_i64(spare_rows, request->limit - request->text.count - 1));
+        request->drafted =
+            kv_cache_reserve(&engine->cache, request->seat, request->text.count + wanted, active->count)
+                ? wanted
+                : 0;
+        spare_rows -= request->drafted;
+    }
+}
+
+static void add_decode_row(Engine *engine, int32_t id, int64_t position, int32_t seat) {
+    add_store(engine, (int32_t)engine->forest.id.count,
+              seat < 0 ? -1 : kv_cache_slot(&engine->cache, seat, position));
+    LIST_PUSH(&engine->forest.id, id);
+    LIST_PUSH(&engine->forest.position, (int32_t)position);
+    LIST_PUSH(&engine->host_sequence, seat);
+}
+
+static bool decode(Engine *engine, Error *err) {
+    Pass *pass = &engine->pass;
+    Forest *batch = &engine->forest;
+    reserve_step(engine);
+    begin_batch(engine);
+    batch->id.count = batch->position.count = 0;
+    for (const Request *request = engine->active.items; request < engine->active.items + engine->active.count;
+         request++)
+        for (int64_t guess = 0, last = request->text.count - 1; guess <= request->drafted; guess++) {
+            add_decode_row(engine,
+                           guess ? draft_token(request->match, &request->text, guess - 1)
+                                 : request->text.items[last],
+                           last + guess, request->seat);
+            add_draw(engine, request->prompt, last + guess);
+        }
+    for (int64_t rows = bucket_rows(batch->id.count, engine->backend->traits.row_multiple);
+         batch->id.count < rows;)
+        add_decode_row(engine, 0, 0, -1);
+
+    pass_upload(pass, &pass->id, &batch->id);
+    pass_upload(pass, &pass->mask.position, &batch->position);
+    pass_upload(pass, &pass->target_row, &engine->host_row);
+    pass_upload(pass, &engine->sequence, &engine->host_sequence);
+    kv_cache_upload_table(&engine->cache);
+    engine->access.paged = (PagedRows){engine->sequence, pass->mask.position, engine->cache.page_table};
+    run_batch(engine);
+    return accept_tokens(engine, 0, batch->id.items, err);
+}
+
+bool generate(Model *model, const TokenList *prompts, int64_t count, const GenerateSettings *settings,
+              Error *err) {
+    INVARIANT(settings->max_new_tokens > 0);
+    Engine engine = {
+        .settings = settings, .prompts = prompts, .prompt_count = count, .backend = model->backend};
+    bool ok = count == 0 || engine_open(&engine, model, err);
+    while (ok && (engine.active.count || next_waiting(&engine))) {
+        int64_t admitted = engine.free_seats.count * FREE_SEATS_SHARE >= engine.seats ? admit(&engine) : 0;
+        ok = admitted ? prefill(&engine, admitted, err) : decode(&engine, err);
+    }
+    engine_close(&engine);
+    return ok;
+}

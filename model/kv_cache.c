@@ -1,0 +1,72 @@
+#include "model/kv_cache.h"
+
+static const double SHARE_OF_FREE_MEMORY = 0.8;
+
+static void place(KvCache *cache, const Model *model, int64_t pages, int64_t sequences,
+                  int64_t sequence_pages) {
+    AttentionShape shape = model->config->attention;
+    int64_t page_size = (int64_t)PAGE_TOKENS * shape.kv_heads * (shape.key_size + shape.value_size);
+    cache->pages = arena_tensor(&cache->arena, model->act, model->config->layers * pages, page_size);
+    cache->page_table = arena_tensor(&cache->arena, DTYPE_I32, sequences, sequence_pages);
+}
+
+bool kv_cache_open(KvCache *cache, const Model *model, int64_t sequences, int64_t positions, Error *err) {
+    Backend *backend = model->backend;
+    KvCache one_page = {0};
+    place(&one_page, model, 1, 0, 0);
+    int64_t sequence_pages = ceil_div(positions, PAGE_TOKENS);
+    int64_t fitting = (int64_t)(SHARE_OF_FREE_MEMORY * (double)backend->ops->available_bytes(backend)) /
+                      one_page.arena.used;
+    int64_t pages = max_i64(sequence_pages,
+                            min_i64(min_i64(sequences * sequence_pages, fitting), INT32_MAX / PAGE_TOKENS));
+
+    *cache = (KvCache){.backend = backend};
+    place(cache, model, pages, sequences, sequence_pages);
+    if (!arena_allocate(&cache->arena, backend, "the longest prompt with its answer", err))
+        return false;
+    place(cache, model, pages, sequences, sequence_pages);
+    cache->host_table = NEW(int32_t, sequences * sequence_pages);
+    cache->pages_held = NEW(int64_t, sequences);
+    /* Lowest first, and reused first: a host then commits only the pages that are needed. */
+    for (int64_t page = pages - 1; page >= 0; page--)
+        LIST_PUSH(&cache->free_pages, (int32_t)page);
+    return true;
+}
+
+void kv_cache_close(KvCache *cache) {
+    arena_release(&cache->arena, cache->backend);
+    free(cache->host_table);
+    free(cache->pages_held);
+    free(cache->free_pages.items);
+    *cache = (KvCache){0};
+}
+
+static int32_t *pages_of(const KvCache *cache, int64_t sequence) {
+    return cache->host_table + sequence * cache->page_table.cols;
+}
+
+bool kv_cache_reserve(KvCache *cache, int64_t sequence, int64_t positions, int64_t spare_pages) {
+    int64_t *held = &cache->pages_held[sequence], needed = ceil_div(positions, PAGE_TOKENS);
+    INVARIANT(needed <= cache->page_table.cols);
+    if (needed > *held && needed - *held + spare_pages > cache->free_pages.count)
+        return false;
+    for (; *held < needed; cache->table_changed = true)
+        pages_of(cache, sequence)[(*held)++] = cache->free_pages.items[--cache->free_pages.count];
+    return true;
+}
+
+void kv_cache_release(KvCache *cache, int64_t sequence) {
+    while (cache->pages_held[sequence] > 0)
+        LIST_PUSH(&cache->free_pages, pages_of(cache, sequence)[--cache->pages_held[sequence]]);
+}
+
+int32_t kv_cache_slot(const KvCache *cache, int64_t sequence, int64_t position) {
+    return pages_of(cache, sequence)[position / PAGE_TOKENS] * PAGE_TOKENS +
+           (int32_t)(position % PAGE_TOKENS);
+}
+
+void kv_cache_upload_table(KvCache *cache) {
+    if (cache->table_changed)
+        OP(cache->backend, upload, cache->page_table, cache->host_table);
+    cache->table_changed = false;
+}

@@ -1,0 +1,246 @@
+#include "model/model.h"
+
+enum { PARAM_ALIGNMENT = 256, PARAMS_PER_LAYER = 7 };
+
+static Param *add_param(Model *model, int64_t cols) {
+    Param *param = &model->params[model->param_count++];
+    param->group = cols ? GROUP_MATRICES : GROUP_VECTORS;
+    param->cols = max_i64(cols, 1);
+    return param;
+}
+
+/* `layer` is -1 for a tensor outside the layers. */
+static Param *add_part(Param *param, int64_t layer, const char *name, const char *kind, int64_t rows) {
+    ParamPart *part = &param->parts[param->part_count++];
+    if (layer < 0)
+        snprintf(part->name, sizeof part->name, "%s.%s", name, kind);
+    else
+        snprintf(part->name, sizeof part->name, "model.layers.%d.%s.%s", (int)layer, name, kind);
+    part->rows = rows;
+    param->rows += rows;
+    return param;
+}
+
+/* `cols` is 0 for a vector. */
+static Param *add_weight(Model *model, int64_t layer, const char *name, int64_t rows, int64_t cols) {
+    return add_part(add_param(model, cols), layer, name, "weight", rows);
+}
+
+static Param *add_qkv(Model *model, int64_t layer, const char *kind, int64_t cols) {
+    AttentionShape shape = model->config->attention;
+    Param *param =
+        add_part(add_param(model, cols), layer, "self_attn.q_proj", kind, shape.heads * shape.key_size);
+    add_part(param, layer, "self_attn.k_proj", kind, shape.kv_heads * shape.key_size);
+    return add_part(param, layer, "self_attn.v_proj", kind, shape.kv_heads * shape.value_size);
+}
+
+static Model *describe(const ModelConfig *config, DType act, StateKind state_kind) {
+    Model *model = NEW(Model, 1);
+    *model = (Model){.config = config,
+                     .act = act,
+                     .state_kind = state_kind,
+                     .params = NEW(Param, PARAMS_PER_LAYER * config->layers + 3),
+                     .layers = NEW(LayerParams, config->layers)};
+    int64_t D = config->width, F = config->mlp_width;
+    model->embedding = add_weight(model, -1, "model.embed_tokens", config->vocabulary, D);
+    for (int64_t i = 0; i < config->layers; i++) {
+        LayerParams *layer = &model->layers[i];
+        layer->attention_norm = add_weight(model, i, "input_layernorm", D, 0);
+        layer->qkv = add_qkv(model, i, "weight", D);
+        layer->qkv_bias = config->qkv_bias ? add_qkv(model, i, "bias", 0) : NULL;
+        layer->output = add_weight(model, i, "self_attn.o_proj", D,
+                                   config->attention.heads * config->attention.value_size);
+        layer->mlp_norm = add_weight(model, i, "post_attention_layernorm", D, 0);
+        layer->gate_up = add_part(add_weight(model, i, "mlp.gate_proj", F, D), i, "mlp.up_proj", "weight", F);
+        layer->down = add_weight(model, i, "mlp.down_proj", D, F);
+    }
+    model->final_norm = add_weight(model, -1, "model.norm", D, 0);
+    model->head = config->tied ? model->embedding : add_weight(model, -1, "lm_head", config->vocabulary, D);
+    return model;
+}
+
+static int64_t padded_count(const Param *param) {
+    return round_up(param->rows * param->cols, PARAM_ALIGNMENT);
+}
+
+static AdamState place_state(Model *model, ParamGroup group, int64_t count) {
+    Arena *arena = &model->arena;
+    AdamState state = {.weight =
+                           arena_tensor(arena, group == GROUP_MATRICES ? model->act : DTYPE_F32, count, 1)};
+    if (model->state_kind == STATE_NONE)
+        return state;
+    bool compact = model->state_kind == STATE_COMPACT && group == GROUP_MATRICES;
+    if (state.weight.dtype == DTYPE_BF16)
+        state.master = arena_tensor(arena, compact ? DTYPE_I8 : DTYPE_F32, count, 1);
+    state.grad = arena_tensor(arena, compact ? DTYPE_BF16 : DTYPE_F32, count, 1);
+    state.mean = arena_tensor(arena, state.grad.dtype, count, 1);
+    state.variance = arena_tensor(arena, state.grad.dtype, count, 1);
+    return state;
+}
+
+static AdamState state_view(AdamState state, int64_t offset, int64_t rows, int64_t cols) {
+    return (AdamState){
+        tensor_view(state.weight, offset, rows, cols), tensor_view(state.master, offset, rows, cols),
+        tensor_view(state.grad, offset, rows, cols), tensor_view(state.mean, offset, rows, cols),
+        tensor_view(state.variance, offset, rows, cols)};
+}
+
+static void place(Model *model) {
+    int64_t totals[GROUP_COUNT] = {0}, offsets[GROUP_COUNT] = {0}, largest = 0;
+    for (Param *param = model->params; param < model->params + model->param_count; param++) {
+        totals[param->group] += padded_count(param);
+        largest = max_i64(largest, padded_count(param));
+    }
+    for (ParamGroup group = 0; group < GROUP_COUNT; group++)
+        model->groups[group] = place_state(model, group, totals[group]);
+    for (Param *param = model->params; param < model->params + model->param_count; param++) {
+        param->state =
+            state_view(model->groups[param->group], offsets[param->group], param->rows, param->cols);
+        offsets[param->group] += padded_count(param);
+    }
+    if (model->state_kind == STATE_COMPACT)
+        model->grad_scratch = arena_tensor(&model->arena, DTYPE_F32, largest, 1);
+    bool copy_head = model->state_kind == STATE_NONE && model->config->tied && model->backend &&
+                     model->backend->ops->pack_weight;
+    model->head_weight = copy_head
+                             ? arena_tensor(&model->arena, model->act, model->head->rows, model->head->cols)
+                             : model->head->state.weight;
+}
+
+Model *model_create(const ModelConfig *config, Backend *backend, StateKind state_kind, Error *err) {
+    INVARIANT(state_kind != STATE_COMPACT || backend->act == DTYPE_BF16);
+    Model *model = describe(config, backend->act, state_kind);
+    model->backend = backend;
+    place(model);
+    if (!arena_allocate(&model->arena, backend, "this model", err)) {
+        model_free(model);
+        return NULL;
+    }
+    place(model);
+    /* The moments start at zero, and so does the padding between parameters, which the optimizer passes over.
+     */
+    if (state_kind != STATE_NONE)
+        OP(backend, zero,
+           (Tensor){.data = model->arena.base, .dtype = DTYPE_I8, .rows = model->arena.used, .cols = 1});
+    return model;
+}
+
+void model_free(Model *model) {
+    if (!model)
+        return;
+    arena_release(&model->arena, model->backend);
+    free(model->params);
+    free(model->layers);
+    free(model);
+}
+
+int64_t model_bytes(const ModelConfig *config, DType act, StateKind state_kind) {
+    Model *model = describe(config, act, state_kind);
+    place(model);
+    int64_t bytes = model->arena.used;
+    model_free(model);
+    return bytes;
+}
+
+int64_t model_parameter_count(const ModelConfig *config) {
+    Model *model = describe(config, DTYPE_F32, STATE_NONE);
+    int64_t count = 0;
+    for (int64_t i = 0; i < model->param_count; i++)
+        count += model->params[i].rows * model->params[i].cols;
+    model_free(model);
+    return count;
+}
+
+void model_freeze(Model *model) {
+    Backend *backend = model->backend;
+    INVARIANT(model->state_kind == STATE_NONE);
+    if (!backend->ops->pack_weight)
+        return;
+    if (model->config->tied)
+        OP(backend, convert, model->head_weight, model->embedding->state.weight);
+    OP(backend, pack_weight, &model->head_weight);
+    for (Param *param = model->params; param < model->params + model->param_count; param++)
+        if (param->group == GROUP_MATRICES && param != model->embedding && param != model->head)
+            OP(backend, pack_weight, &param->state.weight);
+}
+
+void param_read(const Model *model, const Param *param, int64_t first, int64_t count, float *out) {
+    AdamState state = state_view(param->state, first, count, 1);
+    if (state.weight.dtype == DTYPE_F32 || has_f32_master(state)) {
+        OP(model->backend, download, out, state.master.data ? state.master : state.weight);
+        return;
+    }
+    uint16_t *high = NEW(uint16_t, count);
+    int8_t *low = NEW(int8_t, count);
+    OP(model->backend, download, high, state.weight);
+    if (state.master.data)
+        OP(model->backend, download, low, state.master);
+    for (int64_t i = 0; i < count; i++)
+        out[i] = weight24_join(high[i], low[i]);
+    free(high);
+    free(low);
+}
+
+void param_write(const Model *model, const Param *param, int64_t first, int64_t count, const float *values) {
+    AdamState state = state_view(param->state, first, count, 1);
+    if (state.weight.dtype == DTYPE_F32) {
+        OP(model->backend, upload, state.weight, values);
+        return;
+    }
+    uint16_t *high = memory_resize(NULL, (size_t)count, sizeof *high);
+    if (state.master.data && !has_f32_master(state)) {
+        int8_t *low = NEW(int8_t, count);
+        for (int64_t i = 0; i < count; i++)
+            weight24_split(&high[i], &low[i], values[i], 128);
+        OP(model->backend, upload, state.master, low);
+        free(low);
+    } else {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            high[i] = bf16_nearest(values[i]);
+        if (state.master.data)
+            OP(model->backend, upload, state.master, values);
+    }
+    OP(model->backend, upload, state.weight, high);
+    free(high);
+}
+
+void model_clear_gradients(Model *model, uint64_t noise_key) {
+    OP(model->backend, zero, model->groups[GROUP_VECTORS].grad);
+    for (int64_t i = 0; i < model->param_count; i++)
+        model->params[i].grad_started = false;
+    model->noise_key = noise_key;
+}
+
+/* Where to put the next contribution, in f32, and whether that place holds earlier ones. Adding straight into
+ * bf16 would round to nearest, and so lose contributions that are small beside the sum. */
+static Tensor open_gradient(const Model *model, const Param *param, bool *holds_earlier) {
+    bool direct = param->state.grad.dtype == DTYPE_F32;
+    *holds_earlier = direct && param->grad_started;
+    return direct ? param->state.grad : tensor_view(model->grad_scratch, 0, param->rows, param->cols);
+}
+
+static void close_gradient(Model *model, Param *param, Tensor written) {
+    if (written.data != param->state.grad.data) {
+        model->noise_key = random_bits(model->noise_key, 0);
+        OP(model->backend, add_stochastic, param->state.grad, written, !param->grad_started,
+           model->noise_key);
+    }
+    param->grad_started = true;
+}
+
+void param_add_product(Model *model, Param *param, Tensor d_out, Tensor in) {
+    bool holds_earlier;
+    Tensor grad = open_gradient(model, param, &holds_earlier);
+    OP(model->backend, matmul, grad, d_out, in, MATMUL_TN, holds_earlier ? grad : NO_TENSOR);
+    close_gradient(model, param, grad);
+}
+
+void param_add_rows(Model *model, Param *param, Tensor d_rows, Tensor index, Tensor order) {
+    bool holds_earlier;
+    Tensor grad = open_gradient(model, param, &holds_earlier);
+    if (!holds_earlier)
+        OP(model->backend, zero, grad);
+    OP(model->backend, scatter_add_rows, grad, d_rows, index, order);
+    close_gradient(model, param, grad);
+}

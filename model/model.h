@@ -1,0 +1,79 @@
+/* A model's parameters on a device, with their gradients and optimizer state if it is to be trained. */
+#pragma once
+#include "model/arena.h"
+#include "model/config.h"
+
+typedef enum {
+    STATE_NONE,    /* weights only, to generate */
+    STATE_FULL,    /* f32 master weights, gradients and moments */
+    STATE_COMPACT, /* 24-bit weights with bf16 gradients and moments, for matrices. Needs bf16 activations */
+} StateKind;
+
+/* Matrices are held in the activation type and decay. Vectors, the norms and biases, are always f32 and do
+ * not. */
+typedef enum { GROUP_MATRICES, GROUP_VECTORS, GROUP_COUNT } ParamGroup;
+
+/* One tensor of a Hugging Face model. */
+typedef struct {
+    char name[64];
+    int64_t rows;
+} ParamPart;
+
+/* One or more of those, stacked so that a single product serves them all. */
+typedef struct {
+    ParamPart parts[3];
+    int part_count;
+    ParamGroup group;
+    int64_t rows, cols;
+    AdamState state;   /* views into the group's */
+    bool grad_started; /* until then a matrix's gradient is stale, and is overwritten rather than zeroed */
+} Param;
+
+typedef struct {
+    Param *attention_norm, *qkv, *qkv_bias /* may be NULL */, *output, *mlp_norm, *gate_up, *down;
+} LayerParams;
+
+typedef struct Model {
+    const ModelConfig *config;
+    Backend *backend;
+    DType act;
+    StateKind state_kind;
+
+    Param *params;
+    int64_t param_count;
+    Param *embedding, *final_norm, *head; /* a tied head is the embedding */
+    LayerParams *layers;
+    Tensor head_weight; /* what the forward pass reads; a packed copy, if the head is tied and the model
+                           frozen */
+
+    AdamState groups[GROUP_COUNT]; /* flat */
+    Tensor grad_scratch;           /* f32, for one matrix's gradient on its way into compact state */
+    uint64_t noise_key;            /* advances with each stochastic rounding */
+    Arena arena;
+} Model;
+
+/* The weights are not set yet: see weights.h. `config` must outlive the model. */
+Model *model_create(const ModelConfig *config, Backend *backend, StateKind state_kind, Error *err);
+void model_free(Model *model); /* accepts NULL */
+
+/* Neither needs a device. */
+int64_t model_bytes(const ModelConfig *config, DType act, StateKind state_kind);
+int64_t model_parameter_count(const ModelConfig *config);
+
+/* Lets the device rearrange the weights for faster products. Afterwards they can only be used to generate. */
+void model_freeze(Model *model);
+
+static inline bool has_f32_master(AdamState state) {
+    return state.master.data && state.master.dtype == DTYPE_F32;
+}
+
+/* Weights as f32 on the host, at the best precision that the state holds. `first` counts elements. */
+void param_read(const Model *model, const Param *param, int64_t first, int64_t count, float *out);
+void param_write(const Model *model, const Param *param, int64_t first, int64_t count, const float *values);
+
+/* Starts every gradient from zero. The key decides the stochastic rounding of this step. */
+void model_clear_gradients(Model *model, uint64_t noise_key);
+/* gradient += d_out^T in */
+void param_add_product(Model *model, Param *param, Tensor d_out, Tensor in);
+/* gradient[index[i]] += d_rows[i] */
+void param_add_rows(Model *model, Param *param, Tensor d_rows, Tensor index, Tensor order);

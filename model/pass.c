@@ -1,0 +1,120 @@
+#include "model/pass.h"
+
+static LayerActs place_layer(Arena *arena, const ModelConfig *config, DType act, int64_t N) {
+    LayerActs acts;
+    acts.attention_in = arena_tensor(arena, act, N, config->width);
+    acts.attention_inv_rms = arena_tensor(arena, DTYPE_F32, N, 1);
+    acts.qkv = arena_tensor(arena, act, N, config_qkv_width(config));
+    acts.attended = arena_tensor(arena, act, N, config->attention.heads * config->attention.value_size);
+    acts.lse = arena_tensor(arena, DTYPE_F32, N, config->attention.heads);
+    acts.middle = arena_tensor(arena, DTYPE_F32, N, config->width);
+    acts.mlp_in = arena_tensor(arena, act, N, config->width);
+    acts.mlp_inv_rms = arena_tensor(arena, DTYPE_F32, N, 1);
+    acts.gate_up = arena_tensor(arena, act, N, 2 * config->mlp_width);
+    return acts;
+}
+
+/* In f32 the wide tensor itself serves. */
+static Tensor place_narrow_copy(Arena *arena, DType act, Tensor wide) {
+    return act == DTYPE_F32 ? wide : arena_tensor(arena, act, wide.rows, wide.cols);
+}
+
+static void place_backward(Pass *pass, const ModelConfig *config, DType act) {
+    Arena *arena = &pass->arena;
+    int64_t N = pass->plan.rows, D = config->width;
+    for (int64_t layer = 0; layer < config->layers; layer++) {
+        pass->stream[layer + 1] = arena_tensor(arena, DTYPE_F32, N, D);
+        pass->kept[layer] =
+            layer < pass->plan.recomputed_layers ? pass->shared : place_layer(arena, config, act, N);
+    }
+    pass->d_logits = place_narrow_copy(arena, act, pass->logits);
+    pass->weight = arena_tensor(arena, DTYPE_F32, N, 1);
+    pass->d_stream = arena_tensor(arena, DTYPE_F32, N, D);
+    pass->d_stream_act = place_narrow_copy(arena, act, pass->d_stream);
+    pass->d_normed = arena_tensor(arena, DTYPE_F32, N, D);
+    pass->d_target_stream = arena_tensor(arena, DTYPE_F32, N, D);
+    pass->d_qkv = arena_tensor(arena, act, N, pass->shared.qkv.cols);
+    pass->d_attended = arena_tensor(arena, act, N, pass->shared.attended.cols);
+    pass->attention_scratch = arena_tensor(arena, DTYPE_F32, N, config->attention.heads);
+    pass->d_gate_up = arena_tensor(arena, act, N, pass->shared.gate_up.cols);
+}
+
+static void place(Pass *pass, const ModelConfig *config, DType act) {
+    Arena *arena = &pass->arena;
+    int64_t N = pass->plan.rows, D = config->width;
+    Tensor *indices[] = {&pass->id,        &pass->rows_by_id,     &pass->target_row,
+                         &pass->target_id, &pass->targets_by_row, &pass->group_start,
+                         &pass->mask.end,  &pass->mask.position,  &pass->mask.tile_end};
+    for (size_t i = 0; i < COUNT_OF(indices); i++)
+        *indices[i] = arena_tensor(arena, DTYPE_I32, N + 1, 1);
+    pass->angles = arena_tensor(arena, DTYPE_F32, pass->plan.positions, config->attention.key_size);
+    pass->stream[0] = arena_tensor(arena, DTYPE_F32, N, D);
+    pass->shared = place_layer(arena, config, act, N);
+    pass->hidden = arena_tensor(arena, act, N, config->mlp_width);
+    pass->target_stream = arena_tensor(arena, DTYPE_F32, N, D);
+    pass->head_in = arena_tensor(arena, act, N, D);
+    pass->head_inv_rms = arena_tensor(arena, DTYPE_F32, N, 1);
+    pass->logits = arena_tensor(arena, DTYPE_F32, pass->plan.logits_rows, config->vocabulary);
+    pass->logprob = arena_tensor(arena, DTYPE_F32, N, 1);
+    if (pass->plan.backward)
+        place_backward(pass, config, act);
+}
+
+static Pass count_bytes(const ModelConfig *config, DType act, PassPlan plan) {
+    Pass pass = {
+        .plan = plan, .stream = NEW(Tensor, config->layers + 1), .kept = NEW(LayerActs, config->layers)};
+    place(&pass, config, act);
+    return pass;
+}
+
+int64_t pass_bytes(const ModelConfig *config, DType act, PassPlan plan) {
+    Pass pass = count_bytes(config, act, plan);
+    int64_t bytes = pass.arena.used;
+    pass_close(&pass);
+    return bytes;
+}
+
+int64_t pass_logits_rows(const ModelConfig *config, BackendTraits traits) {
+    enum { MOST = 4096 };
+    int64_t fitting = traits.logits_bytes / (config->vocabulary * dtype_size(DTYPE_F32));
+    return max_i64(1, min_i64(fitting, MOST) / traits.row_multiple) * traits.row_multiple;
+}
+
+bool pass_open(Pass *pass, Model *model, PassPlan plan, Error *err) {
+    *pass = count_bytes(model->config, model->act, plan);
+    pass->model = model;
+    if (!arena_allocate(&pass->arena, model->backend, "the activations", err))
+        return false;
+    place(pass, model->config, model->act);
+    float *angles = NEW(float, tensor_count(pass->angles));
+    config_rope_angles(model->config, angles, plan.positions);
+    OP(model->backend, upload, pass->angles, angles);
+    free(angles);
+    return true;
+}
+
+void pass_close(Pass *pass) {
+    if (pass->model)
+        arena_release(&pass->arena, pass->model->backend);
+    free(pass->stream);
+    free(pass->kept);
+    *pass = (Pass){0};
+}
+
+void pass_upload(const Pass *pass, Tensor *to, const IndexList *from) {
+    to->rows = from->count / to->cols;
+    OP(pass->model->backend, upload, *to, from->items);
+}
+
+void pass_load(Pass *pass, const Forest *forest) {
+    INVARIANT(forest->id.count <= pass->plan.rows && forest->target_row.count <= pass->plan.rows);
+    pass_upload(pass, &pass->id, &forest->id);
+    pass_upload(pass, &pass->rows_by_id, &forest->rows_by_id);
+    pass_upload(pass, &pass->target_row, &forest->target_row);
+    pass_upload(pass, &pass->target_id, &forest->target_id);
+    pass_upload(pass, &pass->targets_by_row, &forest->targets_by_row);
+    pass_upload(pass, &pass->group_start, &forest->group_start);
+    pass_upload(pass, &pass->mask.end, &forest->end);
+    pass_upload(pass, &pass->mask.position, &forest->position);
+    pass_upload(pass, &pass->mask.tile_end, &forest->tile_end);
+}

@@ -1,0 +1,58 @@
+/* The device memory for one batch's way through the transformer: its indices, activations and their
+ * gradients. */
+#pragma once
+#include "model/forest.h"
+#include "model/model.h"
+
+typedef struct {
+    int64_t rows;      /* most rows, targets and groups of a batch; a multiple of the device's row_multiple */
+    int64_t positions; /* longest sequence */
+    int64_t logits_rows; /* targets whose logits exist at once */
+    bool backward;
+    int64_t
+        recomputed_layers; /* the first so many keep only their input, and run again in the backward pass */
+} PassPlan;
+
+typedef struct {
+    Tensor attention_in, attention_inv_rms; /* [N, D] act, [N] */
+    Tensor qkv, attended, lse;              /* [N, qkv width] act, [N, H value_size] act, [N, H] */
+    Tensor middle;                          /* [N, D] f32, the residual stream between the two halves */
+    Tensor mlp_in, mlp_inv_rms;             /* [N, D] act, [N] */
+    Tensor gate_up;                         /* [N, 2F] act */
+} LayerActs;
+
+/* Tensors are as large as the plan allows; a batch uses their first rows. */
+typedef struct {
+    Model *model;
+    PassPlan plan;
+    Arena arena;
+
+    /* The batch: see Forest. These have the batch's own sizes. */
+    Tensor id, rows_by_id, target_row, target_id, targets_by_row, group_start;
+    ForestMask mask;
+    Tensor angles;
+
+    Tensor *stream;   /* [layers + 1] of [N, D] f32: each layer's input, and the last one's output */
+    LayerActs *kept;  /* [layers] */
+    LayerActs shared; /* for a layer whose activations are not kept */
+    Tensor hidden;    /* [N, F] act */
+
+    Tensor target_stream, head_in, head_inv_rms; /* [T, D] f32, [T, D] act, [T] */
+    Tensor logits, d_logits;                     /* [logits_rows, V], f32 and act */
+    Tensor logprob, weight;                      /* [T] f32 */
+    bool last_logits_kept;                       /* `logits` holds this batch's last chunk */
+
+    Tensor d_stream, d_stream_act, d_normed, d_target_stream; /* [N, D], f32 but for the second */
+    Tensor d_qkv, d_attended, attention_scratch, d_gate_up;
+} Pass;
+
+bool pass_open(Pass *pass, Model *model, PassPlan plan, Error *err);
+void pass_close(Pass *pass); /* accepts a zeroed one */
+/* Needs no device. */
+int64_t pass_bytes(const ModelConfig *config, DType act, PassPlan plan);
+/* As many as fit the device's logits_bytes, whatever the size of the batch. */
+int64_t pass_logits_rows(const ModelConfig *config, BackendTraits traits);
+
+void pass_load(Pass *pass, const Forest *forest);
+/* Gives an index tensor of the pass the list's length and contents. */
+void pass_upload(const Pass *pass, Tensor *to, const IndexList *from);

@@ -1,0 +1,173 @@
+#include "model/transformer.h"
+
+static Tensor batch_rows(const Pass *pass, Tensor tensor) {
+    return tensor_rows(tensor, 0, pass->id.rows);
+}
+
+static Tensor target_rows(const Pass *pass, Tensor tensor) {
+    return tensor_rows(tensor, 0, pass->target_row.rows);
+}
+
+static LayerActs batch_acts(const Pass *pass, LayerActs acts) {
+    Tensor *all[] = {
+        &acts.attention_in, &acts.attention_inv_rms, &acts.qkv,    &acts.attended, &acts.lse, &acts.middle,
+        &acts.mlp_in,       &acts.mlp_inv_rms,       &acts.gate_up};
+    for (size_t i = 0; i < COUNT_OF(all); i++)
+        *all[i] = batch_rows(pass, *all[i]);
+    return acts;
+}
+
+static void attend(const Pass *pass, const CacheAccess *cache, int64_t layer, const LayerActs *acts) {
+    Backend *backend = pass->model->backend;
+    const ModelConfig *config = pass->model->config;
+    if (cache) {
+        int64_t layer_pages = cache->pages.rows / config->layers;
+        Tensor pages = tensor_rows(cache->pages, layer * layer_pages, layer_pages);
+        OP(backend, cache_store, pages, acts->qkv, cache->row, cache->slot, config->attention);
+        if (cache->paged.sequence.data) {
+            OP(backend, paged_attention, acts->attended, acts->qkv, pages, cache->paged, config->attention);
+            return;
+        }
+    }
+    OP(backend, attention, acts->attended, acts->lse, acts->qkv, pass->mask, config->attention);
+}
+
+/* All of a layer that its backward pass needs, which is all but the MLP's second half. */
+static void fill_layer_acts(const Pass *pass, const CacheAccess *cache, int64_t layer, const LayerActs *acts,
+                            Tensor in) {
+    Backend *backend = pass->model->backend;
+    const ModelConfig *config = pass->model->config;
+    const LayerParams *params = &pass->model->layers[layer];
+    Tensor bias = params->qkv_bias ? params->qkv_bias->state.weight : NO_TENSOR;
+    float eps = (float)config->norm_eps;
+
+    OP(backend, rmsnorm, acts->attention_in, acts->attention_inv_rms, in,
+       params->attention_norm->state.weight, eps);
+    OP(backend, matmul, acts->qkv, acts->attention_in, params->qkv->state.weight, MATMUL_NT, NO_TENSOR);
+    OP(backend, rope, acts->qkv, bias, pass->mask.position, pass->angles, config->attention, false);
+    attend(pass, cache, layer, acts);
+    OP(backend, matmul, acts->middle, acts->attended, params->output->state.weight, MATMUL_NT, in);
+
+    OP(backend, rmsnorm, acts->mlp_in, acts->mlp_inv_rms, acts->middle, params->mlp_norm->state.weight, eps);
+    OP(backend, matmul, acts->gate_up, acts->mlp_in, params->gate_up->state.weight, MATMUL_NT, NO_TENSOR);
+}
+
+void transformer_forward(Pass *pass, const CacheAccess *cache, bool keep) {
+    const Model *model = pass->model;
+    Backend *backend = model->backend;
+    INVARIANT(!keep || pass->plan.backward);
+    Tensor stream = batch_rows(pass, pass->stream[0]), hidden = batch_rows(pass, pass->hidden);
+    OP(backend, gather_rows, stream, model->embedding->state.weight, pass->id);
+    for (int64_t layer = 0; layer < model->config->layers; layer++) {
+        LayerActs acts = batch_acts(pass, keep ? pass->kept[layer] : pass->shared);
+        acts.middle = keep ? acts.middle : stream;
+        fill_layer_acts(pass, cache, layer, &acts, stream);
+        stream = keep ? batch_rows(pass, pass->stream[layer + 1]) : stream;
+        OP(backend, swiglu, hidden, acts.gate_up);
+        OP(backend, matmul, stream, hidden, model->layers[layer].down->state.weight, MATMUL_NT, acts.middle);
+    }
+    Tensor target_stream = target_rows(pass, pass->target_stream);
+    OP(backend, gather_rows, target_stream, stream, pass->target_row);
+    OP(backend, rmsnorm, target_rows(pass, pass->head_in), target_rows(pass, pass->head_inv_rms),
+       target_stream, model->final_norm->state.weight, (float)model->config->norm_eps);
+    pass->last_logits_kept = false;
+}
+
+Tensor transformer_logits(Pass *pass, int64_t first, int64_t count) {
+    Tensor logits = tensor_rows(pass->logits, 0, count);
+    OP(pass->model->backend, matmul, logits, tensor_rows(pass->head_in, first, count),
+       pass->model->head_weight, MATMUL_NT, NO_TENSOR);
+    pass->last_logits_kept = false;
+    return logits;
+}
+
+/* Chunks are counted from the end, so that the one whose logits can be kept for the backward pass is a full
+ * one. */
+void transformer_logprobs(Pass *pass) {
+    for (int64_t first = 0, count; first < pass->target_row.rows; first += count) {
+        count = (pass->target_row.rows - first - 1) % pass->plan.logits_rows + 1;
+        OP(pass->model->backend, target_logprobs, tensor_rows(pass->logprob, first, count), NO_TENSOR,
+           transformer_logits(pass, first, count), tensor_rows(pass->target_id, first, count), NO_TENSOR);
+    }
+    pass->last_logits_kept = true;
+}
+
+void transformer_sum_groups(Pass *pass, Tensor sums) {
+    OP(pass->model->backend, sum_groups, sums, target_rows(pass, pass->logprob), pass->group_start);
+}
+
+static void linear_backward(Model *model, Param *param, Tensor d_in, Tensor d_out, Tensor in) {
+    OP(model->backend, matmul, d_in, d_out, param->state.weight, MATMUL_NN, NO_TENSOR);
+    param_add_product(model, param, d_out, in);
+}
+
+/* Leaves the gradient of the last layer's output in d_stream. */
+static void head_backward(Pass *pass) {
+    Model *model = pass->model;
+    Backend *backend = model->backend;
+    for (int64_t last = pass->target_row.rows; last > 0; last -= pass->plan.logits_rows) {
+        int64_t count = min_i64(last, pass->plan.logits_rows), first = last - count;
+        Tensor logits = pass->last_logits_kept ? tensor_rows(pass->logits, 0, count)
+                                               : transformer_logits(pass, first, count);
+        Tensor d_logits = tensor_rows(pass->d_logits, 0, count);
+        pass->last_logits_kept = false;
+        OP(backend, target_logprobs, tensor_rows(pass->logprob, first, count), d_logits, logits,
+           tensor_rows(pass->target_id, first, count), tensor_rows(pass->weight, first, count));
+        linear_backward(model, model->head, tensor_rows(pass->d_normed, first, count), d_logits,
+                        tensor_rows(pass->head_in, first, count));
+    }
+    Tensor d_targets = target_rows(pass, pass->d_target_stream), d_stream = batch_rows(pass, pass->d_stream);
+    OP(backend, zero, d_targets);
+    OP(backend, rmsnorm_backward, d_targets, NO_TENSOR, model->final_norm->state.grad,
+       target_rows(pass, pass->d_normed), target_rows(pass, pass->target_stream),
+       target_rows(pass, pass->head_inv_rms), model->final_norm->state.weight);
+    OP(backend, zero, d_stream);
+    OP(backend, scatter_add_rows, d_stream, d_targets, pass->target_row, pass->targets_by_row);
+    if (model->act != DTYPE_F32)
+        OP(backend, convert, batch_rows(pass, pass->d_stream_act), d_stream);
+}
+
+/* Carries d_normed through a norm, into d_stream and its copy for the next products. */
+static void norm_backward(const Pass *pass, const Param *gain, Tensor in, Tensor inv_rms) {
+    Tensor copy = pass->model->act == DTYPE_F32 ? NO_TENSOR : batch_rows(pass, pass->d_stream_act);
+    OP(pass->model->backend, rmsnorm_backward, batch_rows(pass, pass->d_stream), copy, gain->state.grad,
+       batch_rows(pass, pass->d_normed), in, inv_rms, gain->state.weight);
+}
+
+static void layer_backward(const Pass *pass, int64_t layer) {
+    Model *model = pass->model;
+    Backend *backend = model->backend;
+    const LayerParams *params = &model->layers[layer];
+    AttentionShape shape = model->config->attention;
+    LayerActs acts = batch_acts(pass, pass->kept[layer]);
+    Tensor in = batch_rows(pass, pass->stream[layer]), hidden = batch_rows(pass, pass->hidden);
+    Tensor d_out = batch_rows(pass, pass->d_stream_act), d_normed = batch_rows(pass, pass->d_normed);
+    Tensor d_gate_up = batch_rows(pass, pass->d_gate_up), d_qkv = batch_rows(pass, pass->d_qkv);
+    Tensor d_attended = batch_rows(pass, pass->d_attended);
+    /* The last of the layers that share their activations still has them from the forward pass. */
+    if (layer + 1 < pass->plan.recomputed_layers)
+        fill_layer_acts(pass, NULL, layer, &acts, in);
+
+    OP(backend, matmul, hidden, d_out, params->down->state.weight, MATMUL_NN, NO_TENSOR);
+    OP(backend, swiglu_backward, d_gate_up, hidden, acts.gate_up);
+    param_add_product(model, params->down, d_out, hidden);
+    linear_backward(model, params->gate_up, d_normed, d_gate_up, acts.mlp_in);
+    norm_backward(pass, params->mlp_norm, acts.middle, acts.mlp_inv_rms);
+
+    linear_backward(model, params->output, d_attended, d_out, acts.attended);
+    OP(backend, attention_backward, d_qkv, batch_rows(pass, pass->attention_scratch), d_attended,
+       acts.attended, acts.lse, acts.qkv, pass->mask, shape);
+    OP(backend, rope, d_qkv, NO_TENSOR, pass->mask.position, pass->angles, shape, true);
+    if (params->qkv_bias)
+        OP(backend, add_column_sums, params->qkv_bias->state.grad, d_qkv);
+    linear_backward(model, params->qkv, d_normed, d_qkv, acts.attention_in);
+    norm_backward(pass, params->attention_norm, in, acts.attention_inv_rms);
+}
+
+void transformer_backward(Pass *pass) {
+    head_backward(pass);
+    for (int64_t layer = pass->model->config->layers - 1; layer >= 0; layer--)
+        layer_backward(pass, layer);
+    param_add_rows(pass->model, pass->model->embedding, batch_rows(pass, pass->d_stream), pass->id,
+                   pass->rows_by_id);
+}

@@ -1,0 +1,154 @@
+#include "model/weights.h"
+
+#include <xxhash.h>
+
+#include "model/safetensors.h"
+
+enum { PIECE = 1 << 17 }; /* elements moved at a time: they stay in the cache from the file to the device */
+
+static const char HEAD_NAME[] = "lm_head.weight";
+
+static const StoredTensor *find_part(const TensorStore *store, const Model *model, const Param *param,
+                                     int part) {
+    const StoredTensor *stored = tensor_store_find(store, param->parts[part].name);
+    /* Some writers keep the other name of a tied pair. */
+    return !stored && param == model->embedding && model->config->tied ? tensor_store_find(store, HEAD_NAME)
+                                                                       : stored;
+}
+
+static bool check_tied_copy(const StoredTensor *embedding, const StoredTensor *head, Error *err) {
+    float *pieces = NEW(float, 2 * PIECE);
+    int64_t total = embedding->rows * embedding->cols;
+    bool ok = true, same = head->rows == embedding->rows && head->cols == embedding->cols;
+    for (int64_t first = 0; ok && same && first < total; first += PIECE) {
+        int64_t count = min_i64(PIECE, total - first);
+        ok = stored_tensor_read_floats(embedding, first, count, pieces, err) &&
+             stored_tensor_read_floats(head, first, count, pieces + PIECE, err);
+        for (int64_t i = 0; ok && i < count; i++)
+            same = same && pieces[i] == pieces[PIECE + i];
+    }
+    free(pieces);
+    return ok && (same || error_set(err,
+                                    "config.json ties the embedding and the head, but %s holds two different "
+                                    "tensors; set tie_word_embeddings to false to use both",
+                                    head->path));
+}
+
+/* Every tensor that we need is there in its shape, and none that we would ignore. */
+static bool check_tensors(const TensorStore *store, const Model *model, const char *folder, Error *err) {
+    bool *used = NEW(bool, store->tensors.count), ok = true;
+    for (const Param *param = model->params; ok && param < model->params + model->param_count; param++)
+        for (int i = 0; ok && i < param->part_count; i++) {
+            const StoredTensor *stored = find_part(store, model, param, i);
+            if (!stored)
+                ok = error_set(err, "%s: the weights lack %s%s", folder, param->parts[i].name,
+                               param == model->head && param != model->embedding
+                                   ? ", and config.json does not set tie_word_embeddings"
+                                   : "");
+            else if (stored->rows != param->parts[i].rows || stored->cols != param->cols)
+                ok = error_set(err, "%s: %s is %lld x %lld, but config.json describes %lld x %lld",
+                               stored->path, stored->name, (long long)stored->rows, (long long)stored->cols,
+                               (long long)param->parts[i].rows, (long long)param->cols);
+            else
+                used[stored - store->tensors.items] = true;
+        }
+    for (int64_t i = 0; ok && i < store->tensors.count; i++) {
+        const StoredTensor *stored = &store->tensors.items[i];
+        if (used[i] || str_ends_with(str_of(stored->name), str_of("rotary_emb.inv_freq")))
+            continue;
+        ok = strcmp(stored->name, HEAD_NAME) == 0
+                 ? check_tied_copy(find_part(store, model, model->embedding, 0), stored, err)
+                 : error_set(err, "%s: %s is not part of the model that config.json describes", stored->path,
+                             stored->name);
+    }
+    free(used);
+    return ok;
+}
+
+static bool all_finite(const float *values, int64_t count) {
+    uint32_t carries = 0;
+#pragma omp simd reduction(| : carries)
+    for (int64_t i = 0; i < count; i++)
+        carries |= (float_to_bits(values[i]) & 0x7f800000) + 0x00800000;
+    return carries >> 31 == 0;
+}
+
+static bool load_param(const TensorStore *store, Model *model, const Param *param, float *piece,
+                       uint64_t *hash, Error *err) {
+    int64_t written = 0;
+    for (int i = 0; i < param->part_count; i++) {
+        const StoredTensor *stored = find_part(store, model, param, i);
+        for (int64_t first = 0, total = stored->rows * stored->cols; first < total; first += PIECE) {
+            int64_t count = min_i64(PIECE, total - first);
+            if (!stored_tensor_read_floats(stored, first, count, piece, err))
+                return false;
+            if (!all_finite(piece, count))
+                return error_set(err, "%s: %s holds NaN or infinity", stored->path, stored->name);
+            if (hash)
+                *hash = XXH3_64bits_withSeed(piece, (size_t)count * sizeof *piece, *hash);
+            param_write(model, param, written, count, piece);
+            written += count;
+        }
+    }
+    return true;
+}
+
+bool weights_load(Model *model, const char *folder, uint64_t *hash, Error *err) {
+    TensorStore store = {0};
+    float *piece = NEW(float, PIECE);
+    if (hash)
+        *hash = 0;
+    bool ok = tensor_store_add_model(&store, folder, err) && check_tensors(&store, model, folder, err);
+    for (int64_t i = 0; ok && i < model->param_count; i++)
+        ok = load_param(&store, model, &model->params[i], piece, hash, err);
+    free(piece);
+    tensor_store_close(&store);
+    return ok;
+}
+
+void weights_randomize(Model *model, uint64_t seed) {
+    float *piece = NEW(float, PIECE);
+    for (int64_t index = 0; index < model->param_count; index++) {
+        const Param *param = &model->params[index];
+        float constant = str_ends_with(str_of(param->parts[0].name), str_of(".bias")) ? 0 : 1;
+        uint64_t key = random_bits(seed, (uint64_t)index);
+        for (int64_t first = 0, total = param->rows * param->cols; first < total; first += PIECE) {
+            int64_t count = min_i64(PIECE, total - first);
+#pragma omp parallel for
+            for (int64_t i = 0; i < count; i++)
+                piece[i] = param->group == GROUP_VECTORS
+                               ? constant
+                               : (float)model->config->init_std * random_normal(key, (uint64_t)(first + i));
+            param_write(model, param, first, count, piece);
+        }
+    }
+    free(piece);
+}
+
+static bool save_weights(const Model *model, const char *path, Error *err) {
+    TensorLayout layout = {0};
+    for (const Param *param = model->params; param < model->params + model->param_count; param++)
+        for (int i = 0; i < param->part_count; i++)
+            tensor_layout_add(&layout, param->parts[i].name, "F32", param->parts[i].rows,
+                              param->group == GROUP_MATRICES ? param->cols : 0);
+    AtomicFile file;
+    if (!tensor_layout_open(&layout, NULL, path, &file, err))
+        return false;
+    float *piece = NEW(float, PIECE);
+    for (const Param *param = model->params; param < model->params + model->param_count; param++)
+        for (int64_t first = 0, total = param->rows * param->cols; first < total; first += PIECE) {
+            int64_t count = min_i64(PIECE, total - first);
+            param_read(model, param, first, count, piece);
+            fwrite(piece, sizeof *piece, (size_t)count, file.stream);
+        }
+    free(piece);
+    return atomic_file_commit(&file, err);
+}
+
+bool weights_save_folder(const Model *model, const Chat *chat, const char *folder, Error *err) {
+    /* The config goes last: until it is there, no tool takes the folder for a model. */
+    return folder_create(folder, err) &&
+           save_weights(model, path_join(folder, "model.safetensors").text, err) &&
+           chat_save(chat, folder, err) &&
+           config_save(model->config, chat_stop_tokens(chat), path_join(folder, "config.json").text, err);
+}
