@@ -44,14 +44,12 @@ add_library(align_core STATIC ${core_sources})
 target_link_libraries(align_core PUBLIC align_settings)
 
 include(cmake/embedded.cmake)
-include(cmake/cpu_kernels.cmake OPTIONAL)
+include(cmake/cpu_kernels.cmake)
 include(cmake/cuda.cmake)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/cli/main.c)
 add_executable(align cli/main.c)
 target_link_libraries(align PRIVATE align_core align_cuda)
 install(TARGETS align)
-endif()
 
 if(ALIGN_TESTS)
     enable_testing()

@@ -1,0 +1,34 @@
+/* What a command is. Each has a file of its own, and a line in the table of commands.c. */
+#pragma once
+#include "cli/options.h"
+
+enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_THRESHOLD = 3 };
+
+typedef struct Command Command;
+
+typedef struct {
+    const Command *command;
+    json_t *from_file, *from_flags; /* the two layers above the defaults */
+    json_t *values;                 /* all three merged */
+    void *settings;                 /* the command's own struct, bound to `values` */
+    int exit_status;                /* a command that ran to its end may set EXIT_THRESHOLD */
+} Invocation;
+
+struct Command {
+    const char *name; /* one word or two */
+    const char *summary;
+    const char *operand; /* optional: the option that a bare argument sets */
+    const char *examples;
+    const OptionGroup *groups;
+    size_t settings_size;
+    const char *defaults; /* optional JSON, for options from a table that other commands share */
+    /* Optional: may edit the two layers before they are merged. */
+    bool (*adjust)(Invocation *invocation, Error *err);
+    bool (*run)(Invocation *invocation, Error *err);
+};
+
+/* For a group whose offset is that of a bool. */
+extern const Option JSON_OPTION[];
+
+/* All of main(). Returns the exit status. */
+int cli_main(int argc, char **argv);

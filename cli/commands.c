@@ -1,0 +1,159 @@
+/* Finds the command, layers its settings, and turns its outcome into an exit status. */
+#include <errno.h>
+
+#include "base/file.h"
+#include "base/progress.h"
+#include "cli/command.h"
+
+extern const Command INIT_COMMAND, SFT_COMMAND, DPO_COMMAND, GENERATE_COMMAND, CHAT_COMMAND,
+    DATA_INSPECT_COMMAND, MODEL_INIT_COMMAND;
+
+static const Command *const commands[] = {
+    &INIT_COMMAND, &SFT_COMMAND,          &DPO_COMMAND,        &GENERATE_COMMAND,
+    &CHAT_COMMAND, &DATA_INSPECT_COMMAND, &MODEL_INIT_COMMAND,
+};
+
+static const char SETTINGS_FILE[] = "align.json";
+
+const Option JSON_OPTION[] = {
+    {"json", OPT_FLAG, 0, .help = "print the results as one JSON object", .may_change = true},
+    {0},
+};
+
+static void print_overview(FILE *stream) {
+    fputs("align tunes a language model with SFT and DPO, and measures how often it loops.\n\n"
+          "Usage: align COMMAND [OPTIONS]\n\nCommands:\n",
+          stream);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(stream, "  %-14s %s\n", commands[i]->name, commands[i]->summary);
+    fputs("\nExamples:\n  align sft --epochs 4 --lr 1e-5\n  align dpo --pairs prefs.jsonl\n  align "
+          "repeat-check\n\n"
+          "`align COMMAND --help` lists a command's options, and `align --version` the version.\n"
+          "A setting comes from its flag, else from ./align.json, else from its default.\n",
+          stream);
+}
+
+static json_t *command_defaults(const Command *command) {
+    json_t *values = options_defaults(command->groups);
+    json_t *own = json_loads(command->defaults ? command->defaults : "{}", 0, NULL);
+    Error err;
+    INVARIANT(own && options_read_json(command->groups, own, values, &err));
+    json_decref(own);
+    return values;
+}
+
+static void print_help(const Command *command) {
+    printf("%s.\n\nUsage: align %s [OPTIONS]", command->summary, command->name);
+    if (command->operand)
+        printf(" [%s]", options_find(command->groups, command->operand)->value_name);
+    printf("\n\nExamples:\n%s", command->examples);
+    json_t *defaults = command_defaults(command);
+    options_print_help(command->groups, defaults);
+    json_decref(defaults);
+}
+
+static const Command *find_command(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(commands[i]->name, name) == 0)
+            return commands[i];
+    return NULL;
+}
+
+static bool unknown_command(const char *name, Error *err) {
+    const char *nearest = NULL;
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        keep_nearest_name(name, commands[i]->name, &nearest);
+    for (size_t i = 0; i < COUNT_OF(commands) && *name; i++)
+        if (str_starts_with(str_of(commands[i]->name), str_of(name)))
+            nearest = commands[i]->name;
+    if (nearest)
+        return error_usage(err, "unknown command \"%s\"; did you mean \"%s\"?", name, nearest);
+    return error_usage(err, "unknown command \"%s\"", name);
+}
+
+static bool read_settings_file(Invocation *invocation, Error *err) {
+    if (!file_exists(SETTINGS_FILE))
+        return true;
+    json_t *root = json_read_object(SETTINGS_FILE, err), *section;
+    const char *name;
+    bool ok = root != NULL;
+    json_object_foreach (root, name, section) {
+        if (ok && !json_is_object(section))
+            ok = error_usage(
+                err, "\"%s\" must be inside a command's section, as in {\"sft\": {\"epochs\": 2}}", name);
+        else if (ok && !find_command(name))
+            ok = unknown_command(name, err);
+        else if (ok && find_command(name) == invocation->command)
+            ok = options_read_json(invocation->command->groups, section, invocation->from_file, err);
+    }
+    if (root && !ok)
+        error_prepend(err, "%s", SETTINGS_FILE);
+    json_decref(root);
+    return ok;
+}
+
+static int run_command(const Command *command, int argc, char **argv, Error *err) {
+    Invocation invocation = {.command = command,
+                             .from_file = json_object(),
+                             .from_flags = json_object(),
+                             .values = command_defaults(command),
+                             .settings = memory_zeroed(1, command->settings_size)};
+    bool ok = options_parse(command->groups, command->operand, argc, argv, invocation.from_flags, err) &&
+              read_settings_file(&invocation, err) && (!command->adjust || command->adjust(&invocation, err));
+    if (ok) {
+        json_object_update(invocation.values, invocation.from_file);
+        json_object_update(invocation.values, invocation.from_flags);
+        options_bind(command->groups, invocation.values, invocation.settings);
+        ok = command->run(&invocation, err);
+    }
+    if (ok && (fflush(stdout) != 0 || ferror(stdout)))
+        ok = error_set(err, "cannot write to standard output: %s", strerror(errno));
+    json_decref(invocation.from_file);
+    json_decref(invocation.from_flags);
+    json_decref(invocation.values);
+    free(invocation.settings);
+    return ok ? invocation.exit_status : err->usage ? EXIT_USAGE : EXIT_FAILED;
+}
+
+static bool asks_for_help(int argc, char **argv) {
+    for (int i = 0; i < argc && strcmp(argv[i], "--") != 0; i++)
+        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
+            return true;
+    return false;
+}
+
+int cli_main(int argc, char **argv) {
+    if (argc > 1 && strcmp(argv[1], "--version") == 0) {
+        puts("align " ALIGN_VERSION);
+        return EXIT_DONE;
+    }
+    int at = argc > 1 && strcmp(argv[1], "help") == 0 ? 2 : 1;
+    bool help = at == 2 || asks_for_help(argc - 1, argv + 1);
+    char two_words[64];
+    snprintf(two_words, sizeof two_words, "%s %s", at < argc ? argv[at] : "",
+             at + 1 < argc ? argv[at + 1] : "");
+    const Command *command = find_command(two_words);
+    at += command ? 2 : 1;
+    if (!command && at <= argc)
+        command = find_command(argv[at - 1]);
+    if (!command && (help || argc == 1)) {
+        print_overview(help ? stdout : stderr);
+        return help ? EXIT_DONE : EXIT_USAGE;
+    }
+    if (help) {
+        print_help(command);
+        return EXIT_DONE;
+    }
+
+    Error err = {0};
+    int status = EXIT_USAGE;
+    if (command)
+        status = run_command(command, argc - at, argv + at, &err);
+    else
+        unknown_command(argv[1], &err);
+    if (status == EXIT_FAILED || status == EXIT_USAGE)
+        note("align: %s", err.message);
+    if (status == EXIT_USAGE)
+        note("See `align %s%s--help`.", command ? command->name : "", command ? " " : "");
+    return status;
+}

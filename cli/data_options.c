@@ -1,0 +1,60 @@
+#include "cli/data_options.h"
+
+#include "base/progress.h"
+
+enum { DEFAULT_MAX_LENGTH = 4096 };
+
+#define AT(field) offsetof(DataOptions, field)
+const Option DATA_OPTIONS[] = {
+    {"max-length", OPT_INT, AT(max_length), "N",
+     "longest sequence, in tokens; a longer one is cut at a whole turn, or dropped (default: the model's "
+     "context, at most 4096)",
+     .min = 2, .max = 1 << 24},
+    {"skip-invalid", OPT_FLAG, AT(skip_invalid), .help = "drop malformed records instead of stopping"},
+    {0},
+};
+
+static const char *file_name(const DataOptions *options, size_t index) {
+    return json_string_value(json_array_get(options->files, index));
+}
+
+bool data_check_files(const DataOptions *options, Error *err) {
+    for (size_t i = 0; i < json_array_size(options->files); i++) {
+        const char *path = records_source_path(file_name(options, i));
+        if (!file_exists(path))
+            return error_set(
+                err,
+                "the data file %s does not exist. Name your own, or run `align init` to write a starter set",
+                path);
+    }
+    return true;
+}
+
+bool data_settle_length(DataOptions *options, const ModelConfig *config, Error *err) {
+    if (options->max_length < 0)
+        options->max_length = min_i64(config->context, DEFAULT_MAX_LENGTH);
+    return options->max_length <= config->context ||
+           error_usage(err, "--max-length %lld is past this model's context of %lld tokens",
+                       (long long)options->max_length, (long long)config->context);
+}
+
+bool data_load(Dataset *dataset, DataOptions *options, RecordKind kind, const Session *session, Error *err) {
+    if (!data_settle_length(options, &session->config, err))
+        return false;
+    size_t count = json_array_size(options->files);
+    const char **names = NEW(const char *, count);
+    for (size_t i = 0; i < count; i++) {
+        names[i] = file_name(options, i);
+        note("%-10s %s", i ? "" : "data", names[i]);
+    }
+    DatasetSettings settings = {.sources = names,
+                                .source_count = (int64_t)count,
+                                .kind = kind,
+                                .max_length = options->max_length,
+                                .skip_invalid = options->skip_invalid};
+    bool ok = dataset_load(dataset, session->chat, settings, err);
+    if (ok)
+        dataset_describe(dataset);
+    free(names);
+    return ok;
+}

@@ -1,0 +1,38 @@
+#include "cli/dry_run.h"
+
+#include "base/progress.h"
+
+Demand dry_run_longest_demand(const TrainingOptions *options, RecordKind kind) {
+    int64_t length = options->data.max_length, rows = kind == RECORD_PAIR ? 2 * length : length;
+    note("data       none read; planning for sequences of %lld tokens", (long long)length);
+    return (Demand){.example_rows = rows,
+                    .step_rows = options->train.batch_size > 0 ? options->train.batch_size * rows : INT32_MAX,
+                    .positions = length};
+}
+
+bool dry_run_show(Session *session, const TrainingOptions *options, Demand demand, Error *err) {
+    PlanRequest request;
+    if (options->session.device == DEVICE_CUDA && options->train.memory_gib > 0) {
+        request = (PlanRequest){.config = &session->config,
+                                .act = options->session.precision == PRECISION_F32 ? DTYPE_F32 : DTYPE_BF16,
+                                .traits = CUDA_TRAITS,
+                                .memory_bytes = (int64_t)(options->train.memory_gib * (1 << 30))};
+        note("device     a GPU of %g GiB, precision %s", options->train.memory_gib, dtype_name(request.act));
+    } else if (session_open_device(session, &options->session, err)) {
+        request = plan_request_for(&session->config, session->backend, &options->train);
+    } else {
+        return false;
+    }
+    request.demand = demand;
+    Plan plan;
+    if (!plan_make(&plan, &request, &options->train, err))
+        return false;
+    plan_describe(&plan, &request);
+    if (options->json) {
+        json_t *result = plan_to_json(&plan);
+        json_object_set_new(result, "parameters", json_integer(model_parameter_count(&session->config)));
+        json_print_line(stdout, result);
+        json_decref(result);
+    }
+    return true;
+}

@@ -1,0 +1,106 @@
+#include "cli/session.h"
+
+#include <omp.h>
+
+#include "base/progress.h"
+#include "model/weights.h"
+#include "train/run_folder.h"
+
+const char DEFAULT_MODEL[] = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+#define AT(field) offsetof(SessionOptions, field)
+const Option MODEL_OPTIONS[] = {
+    {"model", OPT_TEXT, AT(model), "NAME", "a model's folder, or its name on the Hugging Face hub",
+     .may_change = true},
+    {"template", OPT_TEXT, AT(chat.template), "NAME",
+     "the chat format: auto (the model's own, else deepseek), deepseek, none for raw text, or a Jinja file",
+     "auto"},
+    {"parse-special", OPT_FLAG, AT(chat.parse_special),
+     .help = "let text that spells a special token become that token"},
+    {0},
+};
+
+const Option DEVICE_OPTIONS[] = {
+    {"device", OPT_CHOICE, AT(device), "auto|cpu|cuda", "auto takes the GPU if there is one", "auto",
+     .may_change = true},
+    {"precision", OPT_CHOICE, AT(precision), "auto|bf16|f32",
+     "of the matrix products; auto is bf16 if the device has it", "auto", .may_change = true},
+    {"threads", OPT_INT, AT(threads), "N", "CPU threads (default: all)", .min = 1, .max = 1024,
+     .may_change = true},
+    {0},
+};
+
+bool session_choose_model(Session *session, const SessionOptions *options, const char *command,
+                          const char *fallback, Error *err) {
+    if (options->model)
+        session->name = path_format("%s", options->model);
+    else if (!run_folder_find_finished(command, &session->name, err))
+        return false;
+    if (!session->name.text[0] && fallback)
+        session->name = path_format("%s", fallback);
+    return session->name.text[0] || error_set(err,
+                                              "no --model was given, and ./runs has no %s run. Run `align "
+                                              "sft` first, or name a model: --model %s",
+                                              command ? command : "training", DEFAULT_MODEL);
+}
+
+bool session_open_chat(Session *session, ChatSettings settings, Error *err) {
+    session->chat = chat_open(session->folder.text, settings, err);
+    if (!session->chat)
+        return false;
+    int32_t tokens = tokenizer_size(chat_tokenizer(session->chat));
+    return tokens <= session->config.vocabulary ||
+           error_set(err, "%s: the tokenizer has %d tokens, but the model's vocab_size is only %lld",
+                     session->folder.text, tokens, (long long)session->config.vocabulary);
+}
+
+bool session_open_folder(Session *session, const SessionOptions *options, HubFiles files, Error *err) {
+    if (options->threads > 0)
+        omp_set_num_threads((int)options->threads);
+    if (!hub_resolve(session->name.text, files, &session->folder, err))
+        return false;
+    Path config = path_join(session->folder.text, "config.json");
+    if (!file_exists(config.text) && run_record_exists(session->folder.text))
+        return error_set(err,
+                         "%s is an unfinished run, and has no model yet. Finish it with --resume --out %s",
+                         session->name.text, session->name.text);
+    if (!config_load(&session->config, config.text, err) || !session_open_chat(session, options->chat, err))
+        return false;
+    note("model      %s (%.4gM parameters; chat template: %s)", session->name.text,
+         (double)model_parameter_count(&session->config) / 1e6, chat_template_name(session->chat));
+    return true;
+}
+
+bool session_open_device(Session *session, const SessionOptions *options, Error *err) {
+    session->backend = backend_open((DeviceChoice)options->device, (PrecisionChoice)options->precision, err);
+    if (session->backend)
+        note("device     %s (%s), precision %s", session->backend->device, session->backend->description,
+             dtype_name(session->backend->act));
+    return session->backend != NULL;
+}
+
+bool session_open(Session *session, const SessionOptions *options, Error *err) {
+    return session_choose_model(session, options, NULL, NULL, err) &&
+           session_open_folder(session, options, HUB_WITH_WEIGHTS, err) &&
+           session_open_device(session, options, err);
+}
+
+bool session_load_frozen(Session *session, Error *err) {
+    session->model = model_create(&session->config, session->backend, STATE_NONE, err);
+    if (!session->model || !weights_load(session->model, session->folder.text, NULL, err))
+        return false;
+    model_freeze(session->model);
+    return true;
+}
+
+void session_close(Session *session) {
+    model_free(session->model);
+    backend_close(session->backend);
+    chat_close(session->chat);
+    config_free(&session->config);
+    *session = (Session){0};
+}
+
+Sampling session_greedy(const Session *session) {
+    return (Sampling){.top_p = 1, .vocabulary = tokenizer_size(chat_tokenizer(session->chat))};
+}

@@ -1,0 +1,49 @@
+/* What every command that runs a model opens: its folder, config, chat format, device and weights. */
+#pragma once
+#include "base/file.h"
+#include "cli/options.h"
+#include "data/chat.h"
+#include "model/hub.h"
+#include "model/model.h"
+
+typedef struct {
+    const char *model;
+    ChatSettings chat;
+    int device, precision; /* DeviceChoice, PrecisionChoice */
+    int64_t threads;
+} SessionOptions;
+
+/* Two tables over one SessionOptions, as a command may read a model's text format and not run it. */
+extern const Option MODEL_OPTIONS[], DEVICE_OPTIONS[];
+
+extern const char DEFAULT_MODEL[];
+
+typedef struct {
+    Path name, folder; /* as the user knows it, and where it is */
+    ModelConfig config;
+    Chat *chat;
+    Backend *backend;
+    Model *model;
+} Session;
+
+/* `name` is options->model, or else the newest run of `command` (of any, if that is NULL), or else
+ * `fallback`, which may be NULL to fail instead. */
+bool session_choose_model(Session *session, const SessionOptions *options, const char *command,
+                          const char *fallback, Error *err);
+/* After session_choose_model: fills `folder`, `config` and `chat`, and notes the model. */
+bool session_open_folder(Session *session, const SessionOptions *options, HubFiles files, Error *err);
+/* The part of that which fills `chat`, given `folder` and `config`. */
+bool session_open_chat(Session *session, ChatSettings settings, Error *err);
+/* Fills `backend`, and notes the device and precision. */
+bool session_open_device(Session *session, const SessionOptions *options, Error *err);
+
+/* Chooses the model and opens its folder and the device, for a command that generates. Bad input can then be
+ * found before session_load_frozen takes its time. */
+bool session_open(Session *session, const SessionOptions *options, Error *err);
+bool session_load_frozen(Session *session, Error *err);
+
+/* Start from a zeroed session, and close it whatever failed. */
+void session_close(Session *session);
+
+/* Greedy decoding over the ids that this model has text for. */
+Sampling session_greedy(const Session *session);

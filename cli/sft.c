@@ -1,0 +1,76 @@
+#include "base/progress.h"
+#include "cli/init.h"
+#include "cli/training.h"
+#include "sft/objective.h"
+#include "sft/stages.h"
+
+typedef struct {
+    TrainingOptions training;
+    int stages; /* StageChoice */
+    double math_share;
+} SftOptions;
+
+#define AT(field) offsetof(SftOptions, field)
+static const Option options[] = {
+    {"data", OPT_LIST, AT(training.data.files), "[CATEGORY=]FILE",
+     "conversations, as JSONL or a JSON array; may be repeated. A category is general, math or code",
+     "sft.jsonl", .may_change = true},
+    {"stages", OPT_CHOICE, AT(stages), "auto|1|2",
+     "stage 2 is one epoch without math and code; auto runs it if they are 10% to 80% of the target tokens",
+     "auto"},
+    {"math-share", OPT_FLOAT, AT(math_share), "SHARE",
+     "draw math examples until they have this share of the target tokens", .min = 0, .max = 1},
+    {0},
+};
+
+static const OptionGroup groups[] = {{"Data", options, 0}, TRAINING_OPTION_GROUPS, {0}};
+
+static bool adjust(Invocation *invocation, Error *err) {
+    return training_options_adjust(invocation,
+                                   "{\"deepseek-7b\": {\"epochs\": 4, \"lr\": 1e-5, \"stages\": 2},"
+                                   " \"deepseek-67b\": {\"epochs\": 2, \"lr\": 5e-6, \"stages\": 1}}",
+                                   err);
+}
+
+static bool add_stages(const Invocation *invocation, Curriculum *curriculum, Error *err) {
+    const SftOptions *sft = invocation->settings;
+    return sft_add_stages(curriculum, (StageChoice)sft->stages, sft->math_share, err);
+}
+
+static bool starts_from_nothing(const Invocation *invocation) {
+    const TrainingOptions *training = invocation->settings;
+    return !training->session.model && !training->dry_run &&
+           !json_object_get(invocation->from_flags, "data") &&
+           !json_object_get(invocation->from_file, "data") && !file_exists("sft.jsonl");
+}
+
+static bool run(Invocation *invocation, Error *err) {
+    if (starts_from_nothing(invocation)) {
+        note("no model and no data were given, so starting as `align init` does");
+        if (!init_write_starter(err))
+            return false;
+    }
+    TrainingJob job = {.kind = RECORD_CHAT,
+                       .parent_command = "pretrain",
+                       .fallback_model = DEFAULT_MODEL,
+                       .wanted_steps = 100,
+                       .least_batch = 8,
+                       .most_batch = 128,
+                       .add_stages = add_stages,
+                       .objective = sft_objective()};
+    return training_run(invocation, &job, err);
+}
+
+const Command SFT_COMMAND = {
+    .name = "sft",
+    .summary = "Fine-tune a model on conversations, in one stage or two",
+    .examples = "  align sft --epochs 4 --lr 1e-5\n"
+                "  align sft --model HuggingFaceTB/SmolLM2-135M --data chats.json --data math=gsm8k.jsonl\n"
+                "  align sft --resume\n"
+                "  align sft --dry-run --model config.json --device cuda --memory 80\n",
+    .groups = groups,
+    .settings_size = sizeof(SftOptions),
+    .defaults = "{\"epochs\": 4, \"lr\": 1e-5, \"warmup-share\": 0.03, \"final-lr-share\": 0.1}",
+    .adjust = adjust,
+    .run = run,
+};

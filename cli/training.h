@@ -1,0 +1,16 @@
+/* A training command from its options to its results. Everything that can be refused is refused before the
+ * run's folder is made. */
+#pragma once
+#include "cli/training_options.h"
+#include "train/trainer.h"
+
+typedef struct {
+    RecordKind kind;
+    const char *parent_command;                    /* whose newest run is the default model */
+    const char *fallback_model;                    /* optional */
+    int64_t wanted_steps, least_batch, most_batch; /* the default batch size aims at so many steps an epoch */
+    bool (*add_stages)(const Invocation *invocation, Curriculum *curriculum, Error *err);
+    Objective objective;
+} TrainingJob;
+
+bool training_run(Invocation *invocation, const TrainingJob *job, Error *err);

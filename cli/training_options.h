@@ -1,0 +1,36 @@
+/* The options that `sft` and `dpo` share, and the two that stand for other options: --recipe and --resume. */
+#pragma once
+#include "cli/command.h"
+#include "cli/data_options.h"
+#include "train/settings.h"
+
+/* A trainer's own settings start with this. */
+typedef struct {
+    SessionOptions session;
+    DataOptions data;
+    TrainSettings train;
+    const char *out, *checkpoint_every;
+    int recipe;
+    bool resume, overwrite, dry_run, json;
+} TrainingOptions;
+
+extern const Option TRAINING_OPTIONS[], MEMORY_OPTIONS[], RUN_OPTIONS[];
+
+// clang-format off
+#define TRAINING_OPTION_GROUPS                                        \
+    {"Data", DATA_OPTIONS, offsetof(TrainingOptions, data)},          \
+    {"Model", MODEL_OPTIONS, offsetof(TrainingOptions, session)},     \
+    {"Training", TRAINING_OPTIONS, 0},                                \
+    {"Device", DEVICE_OPTIONS, offsetof(TrainingOptions, session)},   \
+    {"Device", MEMORY_OPTIONS, 0},                                    \
+    {"Output", RUN_OPTIONS, 0},                                       \
+    {"Output", JSON_OPTION, offsetof(TrainingOptions, json)}
+// clang-format on
+
+/* For a Command's `adjust`. `recipes` is JSON: the settings of each recipe, by its name. On --resume it finds
+ * the run, takes that run's settings in place of align.json's, and refuses a flag that differs from them. */
+bool training_options_adjust(Invocation *invocation, const char *recipes, Error *err);
+/* Turns checkpoint_every into steps or seconds. */
+bool training_options_parse_interval(TrainingOptions *options, Error *err);
+/* The invocation's values that belong to the run, for run.json. */
+json_t *training_options_to_store(const Invocation *invocation);

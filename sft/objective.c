@@ -1,0 +1,36 @@
+#include "sft/objective.h"
+
+#include "model/transformer.h"
+#include "sft/untrained_tokens.h"
+
+static bool prepare(void *context, Trainer *trainer, Error *err) {
+    (void)context, (void)err;
+    untrained_tokens_repair(trainer->model, trainer->chat);
+    return true;
+}
+
+static void backward(void *context, Trainer *trainer, const Step *step, const MicroBatch *batch,
+                     Tensor sums) {
+    (void)context;
+    Tensor weight = tensor_rows(trainer->pass.weight, 0, batch->forest.target_row.count);
+    float *weights = NEW(float, weight.rows);
+    /* Count over the whole step: averaging each micro-batch alone would give short replies extra weight. */
+    for (int32_t i = 0; i < batch->forest.group_start.items[batch->groups]; i++)
+        weights[i] = -1.0f / (float)step->targets;
+    OP(trainer->model->backend, upload, weight, weights);
+    free(weights);
+    transformer_backward(&trainer->pass);
+    transformer_sum_groups(&trainer->pass, sums);
+}
+
+static double measure(void *context, const Trainer *trainer, const Step *step, json_t *metrics) {
+    (void)context, (void)metrics;
+    double sum = 0;
+    for (int64_t group = 0; group < step->groups; group++)
+        sum -= trainer->host_sums[group];
+    return sum / (double)step->targets;
+}
+
+Objective sft_objective(void) {
+    return (Objective){.prepare = prepare, .backward = backward, .measure = measure};
+}

@@ -1,0 +1,98 @@
+#include "sft/untrained_tokens.h"
+
+#include "base/progress.h"
+
+enum { SAMPLED_ROWS = 256 };
+static const double ZERO = 1e-3; /* of a typical row's length: a shorter row counts as zero */
+static const double SAME = 0.02; /* of a row's own length: a nearer row counts as equal */
+static const double NOISE = 0.1; /* of a typical row's length: what tells new rows apart */
+
+typedef struct {
+    Model *model;
+    const Tokenizer *tokenizer;
+    const Param *table;
+    float *mean, *row, *other;
+    double typical_length;
+} Survey;
+
+static void read_row(const Survey *survey, int64_t id, float *row) {
+    param_read(survey->model, survey->table, id * survey->table->cols, survey->table->cols, row);
+}
+
+/* From the origin, if `b` is NULL. */
+static double distance(const float *a, const float *b, int64_t size) {
+    double squares = 0;
+    for (int64_t i = 0; i < size; i++)
+        squares += pow(a[i] - (b ? b[i] : 0), 2);
+    return sqrt(squares);
+}
+
+static void sample_rows(Survey *survey) {
+    int64_t width = survey->table->cols, tokens = tokenizer_size(survey->tokenizer);
+    for (int64_t sample = 0; sample < SAMPLED_ROWS; sample++) {
+        read_row(survey, sample * tokens / SAMPLED_ROWS, survey->row);
+        survey->typical_length += distance(survey->row, NULL, width) / SAMPLED_ROWS;
+        for (int64_t i = 0; i < width; i++)
+            survey->mean[i] += survey->row[i] / SAMPLED_ROWS;
+    }
+}
+
+static bool is_untrained(const Survey *survey, int32_t id) {
+    int64_t width = survey->table->cols;
+    read_row(survey, id, survey->row);
+    double length = distance(survey->row, NULL, width);
+    if (length <= ZERO * survey->typical_length)
+        return true;
+    for (int32_t other = 0; other < survey->table->rows; other++) {
+        bool reserved =
+            other >= tokenizer_size(survey->tokenizer) || tokenizer_is_added(survey->tokenizer, other);
+        if (other == id || !reserved)
+            continue;
+        read_row(survey, other, survey->other);
+        if (distance(survey->row, survey->other, width) <= SAME * length)
+            return true;
+    }
+    return false;
+}
+
+/* Near `like`, or near the mean row if that is -1. */
+static void restart_row(const Survey *survey, int32_t id, int32_t like) {
+    int64_t width = survey->table->cols;
+    if (like >= 0)
+        read_row(survey, like, survey->row);
+    double spread = NOISE * survey->typical_length / sqrt((double)width);
+    for (int64_t i = 0; i < width; i++)
+        survey->row[i] = (like >= 0 ? survey->row[i] : survey->mean[i]) +
+                         (float)spread * random_normal((uint64_t)id, (uint64_t)i);
+    param_write(survey->model, survey->table, id * width, width, survey->row);
+}
+
+static void repair_table(Model *model, const Chat *chat, const Param *table) {
+    float *rows = NEW(float, 3 * table->cols);
+    Survey survey = {model, chat_tokenizer(chat), table, rows, rows + table->cols, rows + 2 * table->cols};
+    sample_rows(&survey);
+    /* All are judged before any changes, or one of two equal rows would pass once its twin had moved. */
+    const TokenList *tokens = chat_template_tokens(chat);
+    TokenList untrained = {0};
+    for (int64_t i = 0; i < tokens->count; i++)
+        if (is_untrained(&survey, tokens->items[i]))
+            LIST_PUSH(&untrained, tokens->items[i]);
+    /* The model already predicts its end-of-text token where an answer is over, so the end token starts from
+     * there. */
+    int32_t eos = chat_eos_token(chat), trained_eos = eos >= 0 && !is_untrained(&survey, eos) ? eos : -1;
+    for (int64_t i = 0; i < untrained.count; i++) {
+        int32_t id = untrained.items[i];
+        Str spelling = tokenizer_spelling(survey.tokenizer, id);
+        restart_row(&survey, id, id == chat_end_token(chat) ? trained_eos : -1);
+        note("the template's %.*s is untrained in %s; re-initialised it so that it can be learned",
+             (int)spelling.size, spelling.data, table->parts[0].name);
+    }
+    free(untrained.items);
+    free(rows);
+}
+
+void untrained_tokens_repair(Model *model, const Chat *chat) {
+    repair_table(model, chat, model->embedding);
+    if (model->head != model->embedding)
+        repair_table(model, chat, model->head);
+}

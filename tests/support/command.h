@@ -1,0 +1,26 @@
+/* Runs `align` inside the test's process, with the test's own folder as the working directory. */
+#pragma once
+#include "base/json.h"
+#include "tests/support/test.h"
+
+/* Borrowed until the next run. */
+typedef struct {
+    int status;
+    const char *out, *err;
+    const json_t *json; /* `out` parsed, if it is one JSON value */
+} CommandResult;
+
+/* Words are split at spaces; single quotes keep them together. */
+CommandResult run_align(const char *format, ...) PRINTF_LIKE(1);
+/* The same, but any exit status except 0 ends the test and shows standard error. */
+CommandResult run_align_ok(const char *format, ...) PRINTF_LIKE(1);
+/* Standard input of the next run. */
+void command_set_input(const char *text);
+
+/* Writes the model folder `name`: two small random layers over the tiny-chat tokenizer. `config_changes` is a
+ * JSON object that overrides parts of the config. */
+void write_tiny_model(const char *name, const char *config_changes);
+/* A file of the test's folder: a JSONL file as an array of its lines, or any other as its object. */
+json_t *read_test_json(const char *name);
+/* A number that must be there. */
+double number_in(const json_t *object, const char *key);

@@ -1,0 +1,119 @@
+#include "train/plan.h"
+
+#include "base/progress.h"
+
+static const char *state_name(StateKind state) {
+    return state == STATE_COMPACT ? "compact" : "full";
+}
+
+/* Left for the libraries, the driver and the kernels' scratch. */
+static int64_t reserve_bytes(const PlanRequest *request) {
+    return (128 << 20) + min_i64(request->memory_bytes / 50, 2LL << 30);
+}
+
+static bool fits(Plan *plan, const PlanRequest *request) {
+    plan->state_bytes = model_bytes(request->config, request->act, plan->state);
+    plan->activation_bytes = pass_bytes(request->config, request->act, plan->pass);
+    return plan->state_bytes + plan->activation_bytes + reserve_bytes(request) <= request->memory_bytes;
+}
+
+static bool shrink_rows_to_fit(Plan *plan, const PlanRequest *request, int64_t least) {
+    int64_t multiple = request->traits.row_multiple;
+    while (!fits(plan, request)) {
+        if (plan->pass.rows <= least)
+            return false;
+        plan->pass.rows = max_i64(least, plan->pass.rows * 7 / 8 / multiple * multiple);
+    }
+    return true;
+}
+
+/* Gives up the cheapest things first: large micro-batches, then kept activations, then all that is left. */
+static bool fit_activations(Plan *plan, const PlanRequest *request, const TrainSettings *settings) {
+    BackendTraits traits = request->traits;
+    bool rows_given = settings->micro_batch_tokens > 0;
+    int64_t wanted = rows_given ? settings->micro_batch_tokens
+                                : min_i64(traits.micro_batch_tokens, request->demand.step_rows);
+    int64_t most = round_up(max_i64(wanted, request->demand.example_rows), traits.row_multiple);
+    int64_t least = rows_given ? most : round_up(request->demand.example_rows, traits.row_multiple);
+    plan->pass = (PassPlan){.rows = most,
+                            .positions = request->demand.positions,
+                            .backward = true,
+                            .logits_rows = pass_logits_rows(request->config, traits),
+                            .recomputed_layers =
+                                min_i64(max_i64(settings->recompute_layers, 0), request->config->layers)};
+    if (shrink_rows_to_fit(plan, request, max_i64(least, traits.least_batch_tokens)))
+        return true;
+    while (settings->recompute_layers < 0 && plan->pass.recomputed_layers < request->config->layers) {
+        plan->pass.recomputed_layers++;
+        if (fits(plan, request))
+            return true;
+    }
+    if (shrink_rows_to_fit(plan, request, least))
+        return true;
+    while (plan->pass.logits_rows > traits.row_multiple) {
+        plan->pass.logits_rows = round_up(plan->pass.logits_rows / 2, traits.row_multiple);
+        if (fits(plan, request))
+            return true;
+    }
+    return false;
+}
+
+PlanRequest plan_request_for(const ModelConfig *config, Backend *backend, const TrainSettings *settings) {
+    int64_t memory = backend->ops->available_bytes(backend);
+    if (settings->memory_gib > 0)
+        memory = min_i64(memory, (int64_t)(settings->memory_gib * (1 << 30)));
+    return (PlanRequest){
+        .config = config, .act = backend->act, .traits = backend->traits, .memory_bytes = memory};
+}
+
+bool plan_make(Plan *plan, const PlanRequest *request, const TrainSettings *settings, Error *err) {
+    if (settings->state == STATE_CHOICE_COMPACT && request->act != DTYPE_BF16)
+        return error_usage(err, "--state compact needs --precision bf16");
+    plan->state = STATE_FULL;
+    if (settings->state != STATE_CHOICE_COMPACT && fit_activations(plan, request, settings))
+        return true;
+    if (settings->state != STATE_CHOICE_FULL && request->act == DTYPE_BF16) {
+        plan->state = STATE_COMPACT;
+        if (fit_activations(plan, request, settings))
+            return true;
+    }
+    int64_t fixed = plan->state_bytes + reserve_bytes(request), needed = fixed + plan->activation_bytes;
+    return error_set(
+        err,
+        "not enough memory to train this model: it needs %.2f GiB (%lld bytes), and %.2f GiB (%lld bytes) is "
+        "available. "
+        "Weights and optimizer state take %.2f GiB, and a micro-batch of %lld tokens %.2f GiB. %s",
+        gibibytes(needed), (long long)needed, gibibytes(request->memory_bytes),
+        (long long)request->memory_bytes, gibibytes(plan->state_bytes), (long long)plan->pass.rows,
+        gibibytes(plan->activation_bytes),
+        fixed < request->memory_bytes ? "Lower --max-length, or use a device with more memory"
+                                      : "Use a smaller model, or a device with more memory");
+}
+
+void plan_describe(const Plan *plan, const PlanRequest *request) {
+    note("memory     %.2f of %.1f GiB: state %.2f (%s, %d bytes a parameter), activations %.2f",
+         gibibytes(plan->state_bytes + plan->activation_bytes), gibibytes(request->memory_bytes),
+         gibibytes(plan->state_bytes), state_name(plan->state),
+         plan->state == STATE_COMPACT ? 9
+         : request->act == DTYPE_BF16 ? 18
+                                      : 16,
+         gibibytes(plan->activation_bytes));
+    note("           micro-batches of up to %lld tokens; %lld of %lld layers recomputed",
+         (long long)plan->pass.rows, (long long)plan->pass.recomputed_layers,
+         (long long)request->config->layers);
+}
+
+json_t *plan_to_json(const Plan *plan) {
+    return json_pack("{ss sI sI sI sI sI}", "state", state_name(plan->state), "micro_batch_tokens",
+                     (json_int_t)plan->pass.rows, "recomputed_layers",
+                     (json_int_t)plan->pass.recomputed_layers, "logits_rows",
+                     (json_int_t)plan->pass.logits_rows, "state_bytes", (json_int_t)plan->state_bytes,
+                     "activation_bytes", (json_int_t)plan->activation_bytes);
+}
+
+void plan_require(TrainSettings *settings, const json_t *plan) {
+    bool compact = str_equal(json_str(json_object_get(plan, "state")), str_of(state_name(STATE_COMPACT)));
+    settings->state = compact ? STATE_CHOICE_COMPACT : STATE_CHOICE_FULL;
+    /* Recomputing changes no result, so that is left to fit the memory that there is now. */
+    settings->micro_batch_tokens = json_integer_value(json_object_get(plan, "micro_batch_tokens"));
+}

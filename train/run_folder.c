@@ -1,0 +1,132 @@
+#include "train/run_folder.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { FORMAT_VERSION = 1 };
+
+static const char RUNS[] = "runs", RECORD[] = "run.json";
+
+bool run_folder_create_next(const char *command, Path *folder, Error *err) {
+    if (!folder_create(RUNS, err))
+        return false;
+    StringList names = folder_list(RUNS);
+    Path prefix = path_format("%s-", command);
+    int64_t highest = 0;
+    for (int64_t i = 0; i < names.count; i++)
+        if (str_starts_with(str_of(names.items[i]), str_of(prefix.text)))
+            highest =
+                max_i64(highest, min_i64(strtoll(names.items[i] + strlen(prefix.text), NULL, 10), INT32_MAX));
+    string_list_free(&names);
+    do { /* another process may take a number first */
+        *folder = path_format("%s/%s%lld", RUNS, prefix.text, (long long)++highest);
+        if (mkdir(folder->text, 0777) == 0)
+            return true;
+    } while (errno == EEXIST);
+    return error_set(err, "cannot create the folder %s: %s", folder->text, strerror(errno));
+}
+
+bool run_folder_is_unused(const char *folder) {
+    StringList names = folder_list(folder);
+    bool empty = names.count == 0;
+    string_list_free(&names);
+    return !file_exists(folder) || (folder_exists(folder) && empty);
+}
+
+bool run_folder_lock(const char *folder, int *lock, Error *err) {
+    *lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (*lock < 0)
+        return error_set(err, "cannot open %s: %s", folder, strerror(errno));
+    /* Any other failure is a file system without locks, which is no reason not to train. */
+    if (flock(*lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        return error_set(err, "another align is training in %s", folder);
+    return true;
+}
+
+bool run_record_exists(const char *folder) {
+    return file_exists(path_join(folder, RECORD).text);
+}
+
+json_t *run_record_read(const char *folder, Error *err) {
+    Path path = path_join(folder, RECORD);
+    json_t *record = json_read_object(path.text, err);
+    json_int_t version = json_integer_value(json_object_get(record, "format_version"));
+    if (!record || version == FORMAT_VERSION)
+        return record;
+    error_write(err, false,
+                version > FORMAT_VERSION ? "%s was written by a later release of align"
+                                         : "%s was not written by align",
+                path.text);
+    json_decref(record);
+    return NULL;
+}
+
+bool run_record_write(const char *folder, json_t *record, Error *err) {
+    json_t *versioned = json_pack("{si}", "format_version", FORMAT_VERSION);
+    json_object_update_missing(versioned, record);
+    bool ok = json_write(path_join(folder, RECORD).text, versioned, err);
+    json_decref(versioned);
+    return ok;
+}
+
+static const char *record_text(const json_t *record, const char *key) {
+    return json_str(json_object_get(record, key)).data;
+}
+
+bool run_record_finished(const json_t *record) {
+    return strcmp(record_text(record, "status"), "finished") == 0;
+}
+
+json_t *run_record_timestamp(void) {
+    struct timespec now;
+    struct tm utc;
+    char seconds[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(seconds, sizeof seconds, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
+    return json_sprintf("%s.%06ldZ", seconds, now.tv_nsec / 1000);
+}
+
+static bool find_newest(const char *command, Path *folder, json_t **newest, Error *err) {
+    StringList names = folder_list(RUNS);
+    bool ok = true;
+    folder->text[0] = '\0';
+    for (int64_t i = 0; ok && i < names.count; i++) {
+        Path candidate = path_join(RUNS, names.items[i]);
+        if (!run_record_exists(candidate.text))
+            continue;
+        json_t *record = run_record_read(candidate.text, err);
+        ok = record != NULL;
+        if (ok && (!command || strcmp(record_text(record, "command"), command) == 0) &&
+            strcmp(record_text(record, "started"), record_text(*newest, "started")) >= 0) {
+            json_decref(*newest);
+            *newest = json_incref(record);
+            *folder = candidate;
+        }
+        json_decref(record);
+    }
+    string_list_free(&names);
+    return ok;
+}
+
+bool run_folder_find_newest(const char *command, Path *folder, Error *err) {
+    json_t *record = NULL;
+    bool ok = find_newest(command, folder, &record, err);
+    json_decref(record);
+    return ok;
+}
+
+bool run_folder_find_finished(const char *command, Path *folder, Error *err) {
+    json_t *record = NULL;
+    bool ok = find_newest(command, folder, &record, err);
+    if (ok && record && !run_record_finished(record))
+        ok = error_set(err,
+                       "the newest run, %s, is unfinished. Finish it with `align %s --resume --out %s`, or "
+                       "choose another model with --model",
+                       folder->text, record_text(record, "command"), folder->text);
+    json_decref(record);
+    return ok;
+}

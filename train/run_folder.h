@@ -1,0 +1,26 @@
+/* Run folders: how they are named, found and claimed, and their run.json. */
+#pragma once
+#include "base/file.h"
+#include "base/json.h"
+
+/* Creates runs/<command>-<n>, for an n above all that are there. */
+bool run_folder_create_next(const char *command, Path *folder, Error *err);
+/* Whether writing there would lose nothing. */
+bool run_folder_is_unused(const char *folder);
+/* Fails if another process holds the folder. Close `*lock`, a descriptor, to let go. */
+bool run_folder_lock(const char *folder, int *lock, Error *err);
+
+bool run_record_exists(const char *folder);
+/* NULL if it is damaged, or from a later release. */
+json_t *run_record_read(const char *folder, Error *err);
+/* Adds the format's version. */
+bool run_record_write(const char *folder, json_t *record, Error *err);
+bool run_record_finished(const json_t *record);
+/* For the record's "started": sorts as text, to the microsecond. */
+json_t *run_record_timestamp(void);
+
+/* The training run under ./runs that started last, of `command` or of any if that is NULL. If there is none,
+ * `folder` is empty. */
+bool run_folder_find_newest(const char *command, Path *folder, Error *err);
+/* The same, but an unfinished one is an error that says how to resume it. */
+bool run_folder_find_finished(const char *command, Path *folder, Error *err);

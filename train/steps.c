@@ -1,0 +1,155 @@
+#include "train/steps.h"
+
+#include "base/random.h"
+
+void curriculum_add_stage(Curriculum *curriculum, const bool *chosen, int64_t epochs) {
+    INVARIANT(curriculum->stage_count < MAX_STAGES);
+    Stage *stage = &curriculum->stages[curriculum->stage_count++];
+    stage->epochs = epochs;
+    for (int64_t i = 0; i < curriculum->dataset->examples.count; i++)
+        if (!chosen || chosen[i])
+            LIST_PUSH(&stage->examples, i);
+}
+
+void curriculum_free(Curriculum *curriculum) {
+    for (int i = 0; i < curriculum->stage_count; i++)
+        free(curriculum->stages[i].examples.items);
+    free(curriculum->order);
+    *curriculum = (Curriculum){0};
+}
+
+int64_t curriculum_epoch_steps(const Curriculum *curriculum, int stage) {
+    return ceil_div(curriculum->stages[stage].examples.count, curriculum->settings->batch_size);
+}
+
+int64_t curriculum_stage_steps(const Curriculum *curriculum, int stage) {
+    int64_t steps = curriculum->stages[stage].epochs * curriculum_epoch_steps(curriculum, stage);
+    return curriculum->settings->max_steps > 0 ? min_i64(steps, curriculum->settings->max_steps) : steps;
+}
+
+typedef struct {
+    int64_t rows, targets;
+} Load;
+
+/* At most this much is added to a forest that already holds `previous`, which may be NULL. */
+static Load example_load(const Example *example, const Example *previous) {
+    Load load = {0};
+    const Sequence *neighbour = previous ? &previous->sequences[0] : NULL;
+    for (const Sequence *sequence = example->sequences; sequence < example->sequences + example->count;
+         sequence++) {
+        load.rows +=
+            sequence_inputs(sequence) - (neighbour ? sequence_common_inputs(sequence, neighbour) : 0);
+        load.targets += sequence->targets;
+        neighbour = sequence;
+    }
+    return load;
+}
+
+Demand curriculum_demand(const Curriculum *curriculum) {
+    Demand demand = {0};
+    const Stage *all = &curriculum->stages[0]; /* later stages are parts of the first */
+    int64_t total_rows = 0, most_groups = 0;
+    for (int64_t i = 0; i < all->examples.count; i++) {
+        const Example *example = &curriculum->dataset->examples.items[all->examples.items[i]];
+        Load load = example_load(example, NULL);
+        total_rows += max_i64(load.rows, load.targets);
+        demand.example_rows = max_i64(demand.example_rows, max_i64(load.rows, load.targets));
+        most_groups = max_i64(most_groups, example->count);
+        for (int j = 0; j < example->count; j++)
+            demand.positions = max_i64(demand.positions, example->sequences[j].length);
+    }
+    int64_t batch = min_i64(curriculum->settings->batch_size, all->examples.count);
+    demand.step_rows = min_i64(total_rows, batch * demand.example_rows);
+    demand.step_groups = batch * most_groups;
+    return demand;
+}
+
+static const int64_t *epoch_order(Curriculum *curriculum, int stage, int64_t epoch) {
+    if (!curriculum->order || curriculum->order_stage != stage || curriculum->order_epoch != epoch) {
+        int64_t count = curriculum->stages[stage].examples.count;
+        free(curriculum->order);
+        curriculum->order =
+            memory_copy(curriculum->stages[stage].examples.items, (size_t)count, sizeof(int64_t));
+        curriculum->order_stage = stage;
+        curriculum->order_epoch = epoch;
+        uint64_t stage_key = random_bits((uint64_t)curriculum->settings->seed, (uint64_t)stage);
+        if (!curriculum->settings->no_shuffle)
+            random_shuffle(curriculum->order, count, random_bits(stage_key, (uint64_t)epoch));
+    }
+    return curriculum->order;
+}
+
+static int compare_examples_at(const void *a, const void *b, void *examples) {
+    int64_t i = *(const int64_t *)a, j = *(const int64_t *)b;
+    const Example *all = examples;
+    int order = sequence_compare(all[i].sequences, all[j].sequences);
+    return order ? order : (i > j) - (i < j);
+}
+
+/* Where the micro-batch that starts at `first` ends: at an even share of the work left, so that none is tiny.
+ */
+static int64_t micro_batch_end(const Step *step, const Example *examples, int64_t first, int64_t rows) {
+    const int64_t *chosen = step->examples.items;
+    int64_t left = 0, fitting = first;
+    Load held = {0};
+    for (int64_t i = first; i < step->examples.count; i++)
+        left += example_load(&examples[chosen[i]], i > first ? &examples[chosen[i - 1]] : NULL).rows;
+    for (int64_t share = ceil_div(left, ceil_div(left, rows)); fitting < step->examples.count; fitting++) {
+        Load load =
+            example_load(&examples[chosen[fitting]], fitting > first ? &examples[chosen[fitting - 1]] : NULL);
+        if ((held.rows >= share && load.rows) || held.rows + load.rows > rows ||
+            held.targets + load.targets > rows)
+            break;
+        held = (Load){held.rows + load.rows, held.targets + load.targets};
+    }
+    INVARIANT(fitting > first);
+    return fitting;
+}
+
+static void add_micro_batch(Step *step, const Example *examples, int64_t first, int64_t last,
+                            int64_t row_multiple) {
+    LIST(const Sequence *) sequences = {0};
+    for (int64_t i = first; i < last; i++) {
+        const Example *example = &examples[step->examples.items[i]];
+        for (int j = 0; j < example->count; j++) {
+            LIST_PUSH(&sequences, &example->sequences[j]);
+            step->tokens += example->sequences[j].length;
+            step->targets += example->sequences[j].targets;
+        }
+    }
+    if (step->batch_count == step->batches.count)
+        LIST_PUSH(&step->batches, (MicroBatch){0});
+    MicroBatch *batch = &step->batches.items[step->batch_count++];
+    batch->first_group = step->groups;
+    batch->groups = sequences.count;
+    step->groups += sequences.count;
+    forest_build(&batch->forest, sequences.items, sequences.count, row_multiple);
+    free(sequences.items);
+}
+
+void step_build(Step *step, Curriculum *curriculum, int stage, int64_t index, int64_t rows,
+                int64_t row_multiple) {
+    int64_t per_epoch = curriculum_epoch_steps(curriculum, stage),
+            batch_size = curriculum->settings->batch_size;
+    const int64_t *order = epoch_order(curriculum, stage, index / per_epoch);
+    int64_t start = index % per_epoch * batch_size;
+    step->examples.count = step->batch_count = step->groups = step->tokens = step->targets = 0;
+    for (int64_t i = start; i < min_i64(start + batch_size, curriculum->stages[stage].examples.count); i++)
+        LIST_PUSH(&step->examples, order[i]);
+    /* Sorted, so that examples with a common prefix land in one micro-batch. */
+    Example *examples = curriculum->dataset->examples.items;
+    qsort_r(step->examples.items, (size_t)step->examples.count, sizeof(int64_t), compare_examples_at,
+            examples);
+    for (int64_t first = 0, last; first < step->examples.count; first = last) {
+        last = micro_batch_end(step, examples, first, rows);
+        add_micro_batch(step, examples, first, last, row_multiple);
+    }
+}
+
+void step_free(Step *step) {
+    for (int64_t i = 0; i < step->batches.count; i++)
+        forest_free(&step->batches.items[i].forest);
+    free(step->batches.items);
+    free(step->examples.items);
+    *step = (Step){0};
+}

@@ -1,0 +1,234 @@
+#include "train/trainer.h"
+
+#include <signal.h>
+
+#include "base/progress.h"
+#include "model/transformer.h"
+#include "model/weights.h"
+#include "train/checkpoint.h"
+#include "train/metrics.h"
+#include "train/schedule.h"
+
+enum { MOST_SKIPPED_IN_A_ROW = 10 };
+
+typedef struct {
+    Trainer *trainer;
+    const Objective *objective;
+    const TrainSettings *settings;
+    MetricsLog metrics;
+    Step step, next_step;
+    double last_checkpoint;
+    int skipped_in_a_row;
+} Loop;
+
+static volatile sig_atomic_t stop_requested;
+
+static void request_stop(int signal_number) {
+    (void)signal_number;
+    stop_requested = true;
+}
+
+static void place(Trainer *trainer, int64_t groups) {
+    trainer->sums = arena_tensor(&trainer->arena, DTYPE_F32, groups, 1);
+    trainer->group_inputs = arena_tensor(&trainer->arena, DTYPE_F32, groups, 1);
+    trainer->grad_squares = arena_tensor(&trainer->arena, DTYPE_F32, 1, 1);
+}
+
+bool trainer_open(Trainer *trainer, PassPlan plan, Error *err) {
+    int64_t groups = curriculum_demand(trainer->curriculum).step_groups;
+    trainer->host_sums = NEW(float, groups);
+    place(trainer, groups);
+    if (!arena_allocate(&trainer->arena, trainer->model->backend, "a step's results", err))
+        return false;
+    place(trainer, groups);
+    return pass_open(&trainer->pass, trainer->model, plan, err);
+}
+
+void trainer_close(Trainer *trainer) {
+    pass_close(&trainer->pass);
+    if (trainer->model)
+        arena_release(&trainer->arena, trainer->model->backend);
+    free(trainer->host_sums);
+    trainer->host_sums = NULL;
+}
+
+void trainer_build_step(Trainer *trainer, Step *step, int stage, int64_t index) {
+    step_build(step, trainer->curriculum, stage, index, trainer->pass.plan.rows,
+               trainer->model->backend->traits.row_multiple);
+}
+
+static void update_weights(const Loop *loop, double lr, int64_t update, uint64_t noise_key) {
+    const TrainSettings *settings = loop->settings;
+    const Model *model = loop->trainer->model;
+    Tensor squares = loop->trainer->grad_squares;
+    OP(model->backend, zero, squares);
+    for (ParamGroup group = 0; group < GROUP_COUNT; group++)
+        OP(model->backend, add_squares, squares, model->groups[group].grad);
+    AdamStep adam = {.lr = (float)lr,
+                     .beta1 = (float)settings->adam_beta1,
+                     .beta2 = (float)settings->adam_beta2,
+                     .eps = (float)settings->adam_eps,
+                     .bias1 = (float)(1 / (1 - pow(settings->adam_beta1, (double)update))),
+                     .bias2 = (float)(1 / (1 - pow(settings->adam_beta2, (double)update))),
+                     .max_grad_norm = (float)settings->max_grad_norm,
+                     .noise_key = noise_key};
+    for (ParamGroup group = 0; group < GROUP_COUNT; group++) {
+        adam.weight_decay = group == GROUP_MATRICES ? (float)settings->weight_decay : 0;
+        OP(model->backend, adamw, model->groups[group], squares, adam);
+    }
+}
+
+/* Queues the whole step without waiting for the device. */
+static void launch_step(Loop *loop, int stage, double lr) {
+    Trainer *trainer = loop->trainer;
+    uint64_t key = random_bits(~(uint64_t)loop->settings->seed, (uint64_t)tally_total(&trainer->tally).steps);
+    model_clear_gradients(trainer->model, random_bits(key, 0));
+    for (const MicroBatch *batch = loop->step.batches.items;
+         batch < loop->step.batches.items + loop->step.batch_count; batch++) {
+        pass_load(&trainer->pass, &batch->forest);
+        transformer_forward(&trainer->pass, NULL, true);
+        loop->objective->backward(loop->objective->context, trainer, &loop->step, batch,
+                                  tensor_rows(trainer->sums, batch->first_group, batch->groups));
+    }
+    update_weights(loop, lr, trainer->tally.stages[stage].updates + 1, random_bits(key, 1));
+}
+
+static bool record_step(Loop *loop, int stage, double lr, Error *err) {
+    Trainer *trainer = loop->trainer;
+    StageTally *tally = &trainer->tally.stages[stage];
+    float squares;
+    OP(trainer->model->backend, download, trainer->host_sums,
+       tensor_rows(trainer->sums, 0, loop->step.groups));
+    OP(trainer->model->backend, download, &squares, trainer->grad_squares);
+
+    json_t *particular = json_object();
+    tally->final_loss = loop->objective->measure(loop->objective->context, trainer, &loop->step, particular);
+    tally->first_loss = tally->steps ? tally->first_loss : tally->final_loss;
+    tally->steps++;
+    tally->updates += isfinite(squares) != 0;
+    tally->tokens += loop->step.tokens;
+    tally->target_tokens += loop->step.targets;
+
+    StageTally total = tally_total(&trainer->tally);
+    json_t *line =
+        json_pack("{sI si sf so sf so sI}", "step", (json_int_t)total.steps, "stage", stage + 1, "epoch",
+                  (double)tally->steps / (double)curriculum_epoch_steps(trainer->curriculum, stage), "loss",
+                  json_from_double(tally->final_loss), "learning_rate", lr, "grad_norm",
+                  json_from_double(sqrtf(squares)), "num_tokens", (json_int_t)total.tokens);
+    json_object_update_new(line, particular);
+    bool ok = metrics_append(&loop->metrics, line, err);
+    json_decref(line);
+
+    loop->skipped_in_a_row = isfinite(squares) ? 0 : loop->skipped_in_a_row + 1;
+    if (loop->skipped_in_a_row)
+        note("warning: the gradient of step %lld is not finite, so the weights were left as they were",
+             (long long)total.steps);
+    if (ok && loop->skipped_in_a_row >=
+                  min_i64(MOST_SKIPPED_IN_A_ROW, curriculum_stage_steps(trainer->curriculum, stage)))
+        return error_set(err, "training diverged: %d gradients in a row were not finite. Lower --lr",
+                         loop->skipped_in_a_row);
+    return ok;
+}
+
+static bool checkpoint_if_due(Loop *loop, Error *err) {
+    Trainer *trainer = loop->trainer;
+    const TrainSettings *settings = loop->settings;
+    int64_t step = tally_total(&trainer->tally).steps;
+    bool stopping = stop_requested;
+    if (!stopping && !(settings->checkpoint_steps > 0 && step % settings->checkpoint_steps == 0) &&
+        !(settings->checkpoint_seconds > 0 &&
+          clock_seconds() - loop->last_checkpoint >= settings->checkpoint_seconds))
+        return true;
+    json_t *progress = tally_to_json(&trainer->tally);
+    bool ok = metrics_sync(&loop->metrics, err) &&
+              checkpoint_save(trainer->model, trainer->folder, step, progress, err);
+    json_decref(progress);
+    loop->last_checkpoint = clock_seconds();
+    return ok && (!stopping ||
+                  error_set(err, "stopped after step %lld, which is saved. Continue with --resume --out %s",
+                            (long long)step, trainer->folder));
+}
+
+static bool finish_stage(Loop *loop, int stage, Error *err) {
+    Trainer *trainer = loop->trainer;
+    if (stage + 1 == trainer->curriculum->stage_count)
+        return metrics_sync(&loop->metrics, err) &&
+               weights_save_folder(trainer->model, trainer->chat, trainer->folder, err);
+    for (ParamGroup group = 0; group < GROUP_COUNT; group++) {
+        OP(trainer->model->backend, zero, trainer->model->groups[group].mean);
+        OP(trainer->model->backend, zero, trainer->model->groups[group].variance);
+    }
+    /* In this order, so that a checkpoint at the boundary vouches for the stage's model. */
+    Path folder = path_format("%s/stage%d", trainer->folder, stage + 1);
+    return weights_save_folder(trainer->model, trainer->chat, folder.text, err) &&
+           checkpoint_if_due(loop, err);
+}
+
+static bool run_stage(Loop *loop, int stage, Error *err) {
+    Trainer *trainer = loop->trainer;
+    StageTally *tally = &trainer->tally.stages[stage];
+    int64_t steps = curriculum_stage_steps(trainer->curriculum, stage);
+    if (tally->steps == steps)
+        return true;
+    const char *label = trainer->curriculum->stage_count == 1 ? "training" : stage ? "stage 2" : "stage 1";
+    Progress progress = progress_start(label, tally->steps, steps);
+    double earlier_seconds = tally->seconds;
+    trainer_build_step(trainer, &loop->next_step, stage, tally->steps);
+    while (tally->steps < steps) {
+        Step spent = loop->step;
+        loop->step = loop->next_step;
+        loop->next_step = spent;
+        double lr = schedule_rate(loop->settings, tally->steps, steps);
+        launch_step(loop, stage, lr);
+        if (tally->steps + 1 < steps) /* while the device works */
+            trainer_build_step(trainer, &loop->next_step, stage, tally->steps + 1);
+        if (!record_step(loop, stage, lr, err))
+            return false;
+        tally->seconds = earlier_seconds + clock_seconds() - progress.started;
+        progress_update(&progress, tally->steps, "loss %.4f, %.0f tokens/s", tally->final_loss,
+                        (double)tally->tokens / tally->seconds);
+        if (tally->steps < steps && !checkpoint_if_due(loop, err))
+            return false;
+    }
+    return finish_stage(loop, stage, err);
+}
+
+static bool prepare_and_restore(Loop *loop, Error *err) {
+    Trainer *trainer = loop->trainer;
+    double started = clock_seconds();
+    if (loop->objective->prepare && !loop->objective->prepare(loop->objective->context, trainer, err))
+        return false;
+    double preparing = clock_seconds() - started;
+    json_t *progress;
+    if (!checkpoint_restore(trainer->model, trainer->folder, &progress, err))
+        return false;
+    trainer->tally = tally_from_json(progress);
+    trainer->tally.stages[0].seconds += preparing;
+    int64_t steps = tally_total(&trainer->tally).steps;
+    if (progress)
+        note("resuming after step %lld", (long long)steps);
+    json_decref(progress);
+    return metrics_open(&loop->metrics, trainer->folder, steps, err);
+}
+
+bool trainer_run(Trainer *trainer, const Objective *objective, Error *err) {
+    Loop loop = {.trainer = trainer, .objective = objective, .settings = trainer->curriculum->settings};
+    bool ok = prepare_and_restore(&loop, err);
+
+    /* The handler resets itself, so a second signal ends the process at once. */
+    struct sigaction handler = {.sa_handler = request_stop, .sa_flags = SA_RESETHAND | SA_RESTART},
+                     on_interrupt, on_terminate;
+    stop_requested = false;
+    sigaction(SIGINT, &handler, &on_interrupt);
+    sigaction(SIGTERM, &handler, &on_terminate);
+    loop.last_checkpoint = clock_seconds();
+    for (int stage = 0; ok && stage < trainer->curriculum->stage_count; stage++)
+        ok = run_stage(&loop, stage, err);
+    sigaction(SIGINT, &on_interrupt, NULL);
+    sigaction(SIGTERM, &on_terminate, NULL);
+
+    metrics_close(&loop.metrics);
+    step_free(&loop.step);
+    step_free(&loop.next_step);
+    return ok;
+}

@@ -1,0 +1,43 @@
+/* The one training loop. A job gives it an objective; it does the steps, the optimizer, logs and checkpoints.
+ */
+#pragma once
+#include "model/pass.h"
+#include "train/tally.h"
+
+typedef struct {
+    Model *model;
+    const Chat *chat;
+    Curriculum *curriculum;
+    const char *folder;
+    uint64_t weights_hash; /* of the starting weights */
+
+    Pass pass;
+    Arena arena;
+    Tensor sums;         /* [groups of a step] f32: each sequence's summed log-probability */
+    Tensor group_inputs; /* the same shape, for the objective's own use */
+    Tensor grad_squares;
+    float *host_sums;
+    Tally tally;
+} Trainer;
+
+typedef struct {
+    void *context;
+    /* Optional. Runs on the starting weights, before step 1 and before a checkpoint is restored. */
+    bool (*prepare)(void *context, Trainer *trainer, Error *err);
+    /* The micro-batch has been through transformer_forward. Adds its gradient, and fills `sums` with its
+     * groups'. */
+    void (*backward)(void *context, Trainer *trainer, const Step *step, const MicroBatch *batch, Tensor sums);
+    /* Returns the step's loss, given trainer->host_sums, and may add to its line of metrics. */
+    double (*measure)(void *context, const Trainer *trainer, const Step *step, json_t *metrics);
+} Objective;
+
+/* The caller has set the fields of the first block. Close the trainer either way. */
+bool trainer_open(Trainer *trainer, PassPlan plan, Error *err);
+void trainer_close(Trainer *trainer);
+
+void trainer_build_step(Trainer *trainer, Step *step, int stage, int64_t index);
+
+/* Trains from the folder's newest checkpoint, or from the start, and saves the model there; each stage but
+ * the last goes into a folder of its own. On SIGINT or SIGTERM it finishes the step, saves a checkpoint and
+ * fails. */
+bool trainer_run(Trainer *trainer, const Objective *objective, Error *err);
