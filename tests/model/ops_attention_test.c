@@ -14,6 +14,8 @@ typedef struct {
 static const Forest ONE_ROW = {"one row", 1, {{0, 1}}};
 static const Forest SINGLE_ROWS = {"single rows", 70, {{0, 1}}};
 static const Forest WHOLE_TILES = {"whole tiles", 1, {{0, 128}, {1, 64}, {1, 64}, {0, 64}}};
+static const Forest OFF_BY_ONE = {
+    "a row short of tiles, and a row over", 1, {{0, 127}, {0, 1}, {0, 129}, {0, 2}}};
 static const Forest MANY_ROOTS = {"many roots", 6, {{0, 5}, {1, 9}, {1, 2}, {0, 1}, {0, 20}}};
 static const Forest PAIR = {"a pair", 1, {{0, 3}, {0, 37}, {1, 45}, {1, 50}}};
 /* The last branches see the root but nothing of the tiles in between. */
@@ -81,7 +83,7 @@ static const AttentionShape SHAPES[] = {{2, 2, 2, 2},   {7, 1, 8, 8},     {6, 2,
                                         {1, 1, 16, 64}, {1, 1, 192, 128}};
 
 BACKEND_TEST(attention_follows_the_forest) {
-    const Forest *forests[] = {&ONE_ROW, &SINGLE_ROWS, &WHOLE_TILES, &MANY_ROOTS, &DEEP};
+    const Forest *forests[] = {&ONE_ROW, &SINGLE_ROWS, &WHOLE_TILES, &OFF_BY_ONE, &MANY_ROOTS, &DEEP};
     for (size_t i = 0; i < COUNT_OF(forests); i++)
         check_attention(backend, ALIGNED, forests[i], (AttentionShape){2, 1, 64, 64});
     check_attention(backend, ALIGNED, &DEEP, (AttentionShape){1, 1, 128, 128});

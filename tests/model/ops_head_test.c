@@ -101,9 +101,9 @@ BACKEND_TEST(greedy_takes_the_lowest_of_the_best_ids_that_have_text) {
 
 BACKEND_TEST(draws_match_the_reference) {
     static const Sampling samplings[] = {
-        {1, 1, 0, 1, 1},      {0.7f, 1, 0, 1000, 2},    {2, 1, 1, 33, 3},
-        {2, 1, 5, 1000, 4},   {1, 1, 50, 31, 5},        {1.5f, 0.5f, 0, 31, 6},
-        {1, 1e-6f, 0, 33, 7}, {0.8f, 0.6f, 0, 1500, 8}, {3, 0.55f, 7, 1000, 9}};
+        {1, 1, 0, 1, 1},        {0.7f, 1, 0, 1000, 2},  {2, 1, 1, 33, 3},         {2, 1, 5, 1000, 4},
+        {1, 1, 50, 31, 5},      {1.5f, 0.5f, 0, 31, 6}, {1, 1e-6f, 0, 33, 7},     {0.8f, 0.6f, 0, 1500, 8},
+        {3, 0.55f, 7, 1000, 9}, {1, 0.95f, 0, 101, 10}, {1, 0.9f, 40, 20000, 11}, {0.1f, 1, 0, 1000, 12}};
     for (size_t i = 0; i < COUNT_OF(samplings); i++)
         check_sample(backend, i % 2 ? SHIFTED : ALIGNED, 12, samplings[i], 0);
 }

@@ -247,6 +247,8 @@ void pair_weights_ref(Matrix weight, Matrix sums, Matrix reference, Matrix group
 static void keep_best(double *score, const double *mass, int64_t count, double limit) {
     double least_kept = INFINITY;
     for (int64_t v = 0; v < count; v++) {
+        if (score[v] == -INFINITY)
+            continue;
         double above = 0;
         for (int64_t u = 0; u < count && above < limit; u++)
             if (score[u] > score[v])

@@ -158,6 +158,12 @@ BACKEND_TEST(swiglu_matches_the_reference_both_ways) {
     at_every_size(backend, check_swiglu);
 }
 
+BACKEND_TEST(there_may_be_more_rows_than_a_grid_is_tall) {
+    OpsCase c = case_begin(backend, ALIGNED, "tall");
+    check_gather(&c, 66000, 1);
+    case_end(&c);
+}
+
 static void check_rope(OpsCase *c, AttentionShape shape) {
     enum { ROWS = 19, POSITIONS = 23 };
     Twin *qkv = twin_random(c, "qkv", c->backend->act, ROWS, qkv_columns(shape), 1);
