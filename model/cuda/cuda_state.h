@@ -1,0 +1,52 @@
+/* What the CUDA backend's host code (C) and its kernels' launchers (C++) share. */
+#pragma once
+#include <cuda_runtime_api.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#include "base/memory.h"
+#include "model/backend.h"
+
+enum { SCRATCH_BYTES = 64 << 20 };
+
+typedef struct {
+    Backend base;
+    cudaStream_t stream; /* everything runs on this one, in order */
+    int processors;
+    void *scratch; /* SCRATCH_BYTES, any one operation's for its duration */
+    struct UploadRing *uploads;
+    struct Products *products;
+    struct Graphs *graphs;
+} CudaBackend;
+
+static inline CudaBackend *cuda_of(Backend *backend) {
+    return (CudaBackend *)backend;
+}
+
+/* Once the device is open, no caller can mend a failure. */
+static inline void cuda_check(cudaError_t status, const char *call) {
+    if (status != cudaSuccess)
+        fatal("the GPU failed: %s (in %s)", cudaGetErrorString(status), call);
+}
+#define CUDA_CHECK(call) cuda_check(call, #call)
+
+/* The operations that are our own kernels, each with the type of its entry in BackendOps. */
+/* clang-format off */
+#define CUDA_KERNEL_OPS(X) \
+    X(convert) X(gather_rows) X(scatter_add_rows) X(add_column_sums) X(rmsnorm) X(rmsnorm_backward) \
+    X(rope) X(attention) X(attention_backward) X(cache_store) X(paged_attention) X(swiglu) \
+    X(swiglu_backward) X(target_logprobs) X(sum_groups) X(pair_weights) X(sample) X(add_stochastic) \
+    X(add_squares) X(adamw)
+/* clang-format on */
+
+#define DECLARE_OP(name) __typeof__(*((BackendOps *)0)->name) cuda_##name;
+CUDA_KERNEL_OPS(DECLARE_OP)
+#undef DECLARE_OP
+
+#ifdef __cplusplus
+}
+#endif
