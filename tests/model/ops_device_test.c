@@ -11,7 +11,7 @@ TEST(a_gpu_takes_part) {
     Backend *backend = cuda_backend_open(PRECISION_AUTO, &err);
     REQUIRE_OK(backend, err);
     CU_ASSERT_EQUAL(backend->act, DTYPE_BF16);
-    backend->ops->close(backend);
+    backend_close(backend);
 }
 
 BACKEND_TEST(uploads_of_any_size_arrive_though_the_source_is_reused_at_once) {

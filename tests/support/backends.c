@@ -6,9 +6,6 @@
 #include "model/cuda/cuda_backend.h"
 #include "tests/support/test.h"
 
-#pragma weak cpu_best_isa
-#pragma weak cpu_backend_open
-
 /* The shim defines its own. */
 __attribute__((weak)) bool cuda_is_emulated(void) {
     return false;
@@ -32,7 +29,7 @@ static void check_and_close(void (*check)(Backend *), Backend *backend, const ch
         CU_assertImplementation(CU_FALSE, __LINE__, message, __FILE__, "", CU_FALSE);
         free(message);
     }
-    backend->ops->close(backend);
+    backend_close(backend);
 }
 
 static void check_on_cpu(void (*check)(Backend *)) {
@@ -57,9 +54,7 @@ static void check_on_cuda(void (*check)(Backend *), PrecisionChoice precision) {
 
 void for_each_backend(void (*check)(Backend *backend)) {
     Error why;
-    if (!cuda_is_emulated() && !cpu_backend_open)
-        test_skip("there is no CPU backend");
-    else if (!cuda_is_emulated())
+    if (!cuda_is_emulated())
         check_on_cpu(check);
     if (cuda_is_emulated() || cuda_device_present(&why)) {
         check_on_cuda(check, PRECISION_F32);
