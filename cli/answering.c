@@ -14,10 +14,13 @@ const Option ANSWER_OPTIONS[] = {
     {"top-k", OPT_INT, AT(top_k), "N", "sample among this many tokens; 0 is all", "0", 0, 1 << 24},
     {"seed", OPT_INT, AT(seed), "N", "of the samples", "0", 0, 1e15},
     {"no-drafts", OPT_FLAG, AT(no_drafts), .help = "do not speed up repeated text by guessing ahead"},
+    {"ignore-eos", OPT_FLAG, AT(ignore_eos),
+     .help = "go on to --max-new-tokens past any stop token, for timing"},
     {0},
 };
 
 GenerateSettings answer_settings(const AnswerOptions *options, const Session *session) {
+    static const TokenList none;
     Sampling sampling = session_greedy(session);
     sampling.temperature = (float)options->temperature;
     sampling.top_p = (float)options->top_p;
@@ -25,7 +28,7 @@ GenerateSettings answer_settings(const AnswerOptions *options, const Session *se
     sampling.seed = (uint64_t)options->seed;
     return (GenerateSettings){.sampling = sampling,
                               .max_new_tokens = options->max_new_tokens,
-                              .stop_tokens = chat_stop_tokens(session->chat),
+                              .stop_tokens = options->ignore_eos ? &none : chat_stop_tokens(session->chat),
                               .no_drafts = options->no_drafts};
 }
 

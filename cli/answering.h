@@ -8,7 +8,7 @@ typedef struct {
     const char *system;
     int64_t max_new_tokens, top_k, seed;
     double temperature, top_p;
-    bool no_drafts;
+    bool no_drafts, ignore_eos;
 } AnswerOptions;
 
 extern const Option ANSWER_OPTIONS[];

@@ -31,7 +31,8 @@ typedef struct {
     const AnswerOptions *options;
     Session session;
     LIST(TokenList) prompts;
-    json_t *lines; /* one for each prompt; complete once it has an output */
+    LIST(int64_t) caps; /* for a file: each record's max_new_tokens */
+    json_t *lines;      /* one for each prompt; complete once it has an output */
     size_t printed;
     int64_t finished, tokens;
     Progress progress;
@@ -57,7 +58,14 @@ static bool add_prompt(Batch *batch, json_t *messages, const json_t *tools, json
 static bool add_record(const Record *record, void *context, Error *err) {
     if (record->drop_reason)
         return error_set(err, "%s:%lld: %s", record->file, (long long)record->line, record->drop_reason);
-    return add_prompt(context, record->messages, record->tools, json_object_get(record->fields, "id"), err) ||
+    Batch *batch = context;
+    const json_t *own = json_object_get(record->fields, "max_new_tokens");
+    double cap = own && !json_is_null(own) ? json_number_value(own) : (double)batch->options->max_new_tokens;
+    if (!(cap >= 1 && cap <= INT32_MAX))
+        return error_set(err, "%s:%lld: max_new_tokens must be a number from 1 up", record->file,
+                         (long long)record->line);
+    LIST_PUSH(&batch->caps, (int64_t)cap);
+    return add_prompt(batch, record->messages, record->tools, json_object_get(record->fields, "id"), err) ||
            error_context(err, "%s:%lld", record->file, (long long)record->line);
 }
 
@@ -96,6 +104,7 @@ static bool answer_all(Batch *batch, const GenerateOptions *given, Error *err) {
         return ok;
     }
     settings.batch_size = given->batch_size;
+    settings.prompt_max_new_tokens = batch->caps.items;
     settings.context = batch;
     settings.on_finished = on_finished;
     batch->progress = progress_start("generating", 0, batch->prompts.count);
@@ -115,6 +124,7 @@ static bool run(Invocation *invocation, Error *err) {
     for (int64_t i = 0; i < batch.prompts.count; i++)
         free(batch.prompts.items[i].items);
     free(batch.prompts.items);
+    free(batch.caps.items);
     json_decref(batch.lines);
     session_close(&batch.session);
     return ok;

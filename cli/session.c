@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include "base/progress.h"
+#include "model/profile.h"
 #include "model/weights.h"
 #include "train/run_folder.h"
 
@@ -26,6 +27,8 @@ const Option DEVICE_OPTIONS[] = {
     {"precision", OPT_CHOICE, AT(precision), "auto|bf16|f32",
      "of the matrix products; auto is bf16 if the device has it", "auto", .may_change = true},
     {"threads", OPT_INT, AT(threads), "N", "CPU threads (default: all)", .min = 1, .max = 1024,
+     .may_change = true},
+    {"profile", OPT_FLAG, AT(profile), .help = "show the time taken by each kind of operation",
      .may_change = true},
     {0},
 };
@@ -76,6 +79,8 @@ bool session_open_device(Session *session, const SessionOptions *options, Error 
     if (session->backend)
         note("device     %s (%s), precision %s", session->backend->device, session->backend->description,
              dtype_name(session->backend->act));
+    if (session->backend && options->profile)
+        profile_start(session->backend);
     return session->backend != NULL;
 }
 
@@ -94,6 +99,8 @@ bool session_load_frozen(Session *session, Error *err) {
 }
 
 void session_close(Session *session) {
+    if (session->backend && session->backend->profile)
+        profile_finish(session->backend);
     model_free(session->model);
     backend_close(session->backend);
     chat_close(session->chat);

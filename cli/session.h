@@ -11,6 +11,7 @@ typedef struct {
     ChatSettings chat;
     int device, precision; /* DeviceChoice, PrecisionChoice */
     int64_t threads;
+    bool profile;
 } SessionOptions;
 
 /* Two tables over one SessionOptions, as a command may read a model's text format and not run it. */

@@ -64,7 +64,8 @@ const Option RUN_OPTIONS[] = {
 };
 
 json_t *training_options_to_store(const Invocation *invocation) {
-    static const char *const of_one_invocation[] = {"out", "resume", "overwrite", "dry-run", "json"};
+    static const char *const of_one_invocation[] = {"out",     "resume", "overwrite",
+                                                    "dry-run", "json",   "profile"};
     json_t *stored = json_deep_copy(invocation->values);
     for (size_t i = 0; i < COUNT_OF(of_one_invocation); i++)
         json_object_del(stored, of_one_invocation[i]);

@@ -10,6 +10,7 @@
 #include "model/tensor.h"
 
 typedef struct Backend Backend;
+typedef struct Profile Profile;
 
 enum {
     FOREST_TILE = 64,    /* rows per entry of ForestMask.tile_end */
@@ -172,6 +173,7 @@ struct Backend {
     char description[128]; /* the processor or card, for people */
     DType act;
     BackendTraits traits;
+    Profile *profile; /* usually NULL; see profile.h */
 };
 
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceChoice;
@@ -185,6 +187,9 @@ void backend_close(Backend *backend); /* accepts NULL */
 
 #ifndef __cplusplus
 #define NO_TENSOR ((Tensor){0})
-/* OP(backend, zero, tensor) is backend->ops->zero(backend, tensor). */
-#define OP(backend, name, ...) (backend)->ops->name(backend, __VA_ARGS__)
+void profile_mark(Backend *backend, const char *operation);
+/* OP(backend, zero, tensor) is backend->ops->zero(backend, tensor), timed. Backends call their own directly.
+ */
+#define OP(backend, name, ...)                                                                               \
+    ((backend)->profile ? profile_mark(backend, #name) : (void)0, (backend)->ops->name(backend, __VA_ARGS__))
 #endif

@@ -39,7 +39,9 @@ typedef struct {
 } Engine;
 
 static int64_t text_limit(const Engine *engine, int64_t context, int64_t prompt) {
-    return min_i64(context, engine->prompts[prompt].count + engine->settings->max_new_tokens);
+    const int64_t *own = engine->settings->prompt_max_new_tokens;
+    return min_i64(context,
+                   engine->prompts[prompt].count + (own ? own[prompt] : engine->settings->max_new_tokens));
 }
 
 static void place(Engine *engine) {
@@ -188,7 +190,7 @@ static void run_batch(Engine *engine) {
     pass_upload(&engine->pass, &engine->access.row, &engine->host_row);
     pass_upload(&engine->pass, &engine->access.slot, &engine->host_slot);
     pass_upload(&engine->pass, &engine->draw, &engine->host_draw);
-    if (engine->access.paged.sequence.data && backend->ops->replay)
+    if (engine->access.paged.sequence.data && backend->ops->replay && !backend->profile)
         OP(backend, replay, (uint64_t)targets, compute_tokens, engine);
     else
         compute_tokens(engine);

@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     Sampling sampling;
     int64_t max_new_tokens;
+    const int64_t *prompt_max_new_tokens; /* optional: one for each prompt, in place of that */
     const TokenList *stop_tokens;
     int64_t batch_size; /* sequences at once; 0 lets the device choose */
     bool no_drafts;     /* do not guess ahead from the text's own n-grams */

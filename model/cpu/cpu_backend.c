@@ -32,13 +32,13 @@ static int64_t available_bytes(Backend *backend) {
 static void upload(Backend *backend, Tensor to, const void *host) {
     Tensor from = to;
     from.data = (void *)host;
-    OP(backend, convert, to, from);
+    backend->ops->convert(backend, to, from);
 }
 
 static void download(Backend *backend, void *host, Tensor from) {
     Tensor to = from;
     to.data = host;
-    OP(backend, convert, to, from);
+    backend->ops->convert(backend, to, from);
 }
 
 static void zero(Backend *backend, Tensor tensor) {

@@ -208,7 +208,7 @@ static const Operation *cached_product(Products *products, ProductShape shape) {
 void cpu_matmul(Backend *backend, Tensor out, Tensor a, Tensor b, MatmulForm form, Tensor addend) {
     Products *products = ((CpuBackend *)backend)->products;
     if (addend.data && addend.data != out.data)
-        OP(backend, convert, out, addend);
+        backend->ops->convert(backend, out, addend);
     ProductShape shape = {.m = out.rows,
                           .n = out.cols,
                           .k = form == MATMUL_TN ? a.rows : a.cols,
@@ -231,11 +231,11 @@ void cpu_pack_weight(Backend *backend, Tensor *weight) {
                                               products->engine, NULL));
         Operation reorder = operation_create(products, description, false);
         Tensor original = *weight;
-        original.data = OP(backend, allocate, tensor_bytes(original));
+        original.data = backend->ops->allocate(backend, tensor_bytes(original));
         if (original.data) {
-            OP(backend, convert, original, *weight);
+            backend->ops->convert(backend, original, *weight);
             operation_run(products, &reorder, (void *[]){original.data, weight->data, NULL});
-            OP(backend, release, original.data);
+            backend->ops->release(backend, original.data);
             weight->packed = true;
         }
         operation_free(&reorder);

@@ -46,7 +46,7 @@ static void rmsnorm_backward(Backend *backend, Tensor d_x, Tensor d_x_act, Tenso
             }
         }
     }
-    OP(backend, add_column_sums, d_gain, shares);
+    backend->ops->add_column_sums(backend, d_gain, shares);
 }
 
 INLINE Vec biased(Tensor row, Tensor bias, int64_t at, int64_t left) {
