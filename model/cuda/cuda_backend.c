@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
+#include "model/cuda/cublas.h"
 #include "model/cuda/cuda_state.h"
 #include "model/cuda/graphs.h"
-#include "model/cuda/products.h"
 #include "model/cuda/upload_ring.h"
 
 /* Left for what the driver allocates later: kernels, which load on first use, and graphs. */
@@ -60,7 +60,7 @@ static void cuda_close(Backend *backend) {
     CudaBackend *cuda = cuda_of(backend);
     cuda_release(backend, cuda->scratch);
     graphs_close(cuda->graphs);
-    products_close(cuda->products);
+    cublas_close(cuda->cublas);
     upload_ring_close(cuda->uploads);
     CUDA_CHECK(cudaStreamDestroy(cuda->stream));
     free(cuda);
@@ -121,8 +121,8 @@ Backend *cuda_backend_open(PrecisionChoice precision, Error *err) {
     void *scratch;
     if (!find_card(&card, err) || !claim_card(&scratch, card.name, err))
         return NULL;
-    Products *products = products_open(err);
-    if (!products) {
+    Cublas *cublas = cublas_open(err);
+    if (!cublas) {
         CUDA_CHECK(cudaFree(scratch));
         return NULL;
     }
@@ -135,7 +135,7 @@ Backend *cuda_backend_open(PrecisionChoice precision, Error *err) {
     CUDA_CHECK(cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking));
     cuda->processors = card.multiProcessorCount;
     cuda->scratch = scratch;
-    cuda->products = products;
+    cuda->cublas = cublas;
     cuda->uploads = upload_ring_open(cuda->stream);
     cuda->graphs = graphs_open(cuda->stream);
     return &cuda->base;

@@ -19,7 +19,7 @@ typedef struct {
     int processors;
     void *scratch; /* SCRATCH_BYTES, any one operation's for its duration */
     struct UploadRing *uploads;
-    struct Products *products;
+    struct Cublas *cublas;
     struct Graphs *graphs;
 } CudaBackend;
 

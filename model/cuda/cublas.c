@@ -1,6 +1,6 @@
 /* cuBLASLt is column-major, and a row-major matrix read that way is its transpose. So it is asked for
  * out^T = b^T a^T: our b is its A, and our a is its B. */
-#include "model/cuda/products.h"
+#include "model/cuda/cublas.h"
 
 #include <cublasLt.h>
 
@@ -46,7 +46,7 @@ typedef struct {
     int32_t adds_out_of_place;
 } Plan;
 
-struct Products {
+struct Cublas {
     cublasLtHandle_t handle;
     Plan *plans[PLAN_SLOTS]; /* by hash; a newcomer evicts, and the same problem gets the same plan again */
 };
@@ -54,7 +54,7 @@ struct Products {
 #define SPELLED(number) #number
 #define LT_SONAME(major) "libcublasLt.so." SPELLED(major)
 
-Products *products_open(Error *err) {
+Cublas *cublas_open(Error *err) {
     static const char *const sonames[] = {LT_SONAME(CUBLAS_VER_MAJOR), CUBLASLT_OF_TOOLKIT, NULL};
     const LibrarySymbol symbols[] = {LT_FUNCTIONS(LT_SYMBOL)};
     if (!library_load(sonames, symbols, COUNT_OF(symbols), err)) {
@@ -62,9 +62,9 @@ Products *products_open(Error *err) {
                       sonames[0]);
         return NULL;
     }
-    Products *products = NEW(Products, 1);
-    LT(Create, &products->handle);
-    return products;
+    Cublas *cublas = NEW(Cublas, 1);
+    LT(Create, &cublas->handle);
+    return cublas;
 }
 
 static void plan_free(Plan *plan) {
@@ -76,11 +76,11 @@ static void plan_free(Plan *plan) {
     free(plan);
 }
 
-void products_close(Products *products) {
+void cublas_close(Cublas *cublas) {
     for (int i = 0; i < PLAN_SLOTS; i++)
-        plan_free(products->plans[i]);
-    LT(Destroy, products->handle);
-    free(products);
+        plan_free(cublas->plans[i]);
+    LT(Destroy, cublas->handle);
+    free(cublas);
 }
 
 static void describe(Plan *plan) {
@@ -146,7 +146,7 @@ static int64_t alignment_of(Tensor tensor) {
     return (int64_t)(address & -address);
 }
 
-static const Plan *plan_for(Products *products, const Tensor *operands, MatmulForm form) {
+static const Plan *plan_for(Cublas *cublas, const Tensor *operands, MatmulForm form) {
     Problem problem = {.form = form};
     uint64_t hash = form;
     for (int i = 0; i < OPERANDS; i++) {
@@ -158,10 +158,10 @@ static const Plan *plan_for(Products *products, const Tensor *operands, MatmulFo
     }
     /* The addend may be copied to the result first, which then stands in for it. */
     problem.operand[C].alignment = min_i64(problem.operand[C].alignment, problem.operand[D].alignment);
-    Plan **slot = &products->plans[hash % PLAN_SLOTS];
+    Plan **slot = &cublas->plans[hash % PLAN_SLOTS];
     if (!*slot || memcmp(&(*slot)->problem, &problem, sizeof problem) != 0) {
         plan_free(*slot);
-        *slot = plan_new(products->handle, &problem);
+        *slot = plan_new(cublas->handle, &problem);
     }
     return *slot;
 }
@@ -176,14 +176,13 @@ void cuda_matmul(Backend *backend, Tensor out, Tensor a, Tensor b, MatmulForm fo
     }
     CudaBackend *cuda = cuda_of(backend);
     Tensor c = addend.data ? addend : out;
-    const Plan *plan =
-        plan_for(cuda->products, (Tensor[OPERANDS]){[A] = b, [B] = a, [C] = c, [D] = out}, form);
+    const Plan *plan = plan_for(cuda->cublas, (Tensor[OPERANDS]){[A] = b, [B] = a, [C] = c, [D] = out}, form);
     if (c.data != out.data && !plan->adds_out_of_place) {
         cuda_convert(backend, out, c);
         c = out;
     }
     float alpha = 1, beta = addend.data ? 1 : 0;
-    LT(Matmul, cuda->products->handle, plan->operation, &alpha, b.data, plan->layout[A], a.data,
+    LT(Matmul, cuda->cublas->handle, plan->operation, &alpha, b.data, plan->layout[A], a.data,
        plan->layout[B], &beta, c.data, plan->layout[D], out.data, plan->layout[D], &plan->algorithm,
        cuda->scratch, WORKSPACE_BYTES, cuda->stream);
 }

@@ -2,8 +2,8 @@
 #pragma once
 #include "model/cuda/cuda_state.h"
 
-typedef struct Products Products;
+typedef struct Cublas Cublas;
 
-Products *products_open(Error *err);
-void products_close(Products *products);
+Cublas *cublas_open(Error *err);
+void cublas_close(Cublas *cublas);
 void cuda_matmul(Backend *backend, Tensor out, Tensor a, Tensor b, MatmulForm form, Tensor addend);
