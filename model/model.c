@@ -102,9 +102,9 @@ static void place(Model *model) {
         model->grad_scratch = arena_tensor(&model->arena, DTYPE_F32, largest, 1);
     bool copy_head = model->state_kind == STATE_NONE && model->config->tied && model->backend &&
                      model->backend->ops->pack_weight;
-    model->head_weight = copy_head
-                             ? arena_tensor(&model->arena, model->act, model->head->rows, model->head->cols)
-                             : model->head->state.weight;
+    if (copy_head)
+        model->head_copy = arena_tensor(&model->arena, model->act, model->head->rows, model->head->cols);
+    model->head_weight = model->head->state.weight;
 }
 
 Model *model_create(const ModelConfig *config, Backend *backend, StateKind state_kind, Error *err) {
@@ -156,8 +156,10 @@ void model_freeze(Model *model) {
     INVARIANT(model->state_kind == STATE_NONE);
     if (!backend->ops->pack_weight)
         return;
-    if (model->config->tied)
-        OP(backend, convert, model->head_weight, model->embedding->state.weight);
+    if (model->config->tied) {
+        OP(backend, convert, model->head_copy, model->head_weight);
+        model->head_weight = model->head_copy;
+    }
     OP(backend, pack_weight, &model->head_weight);
     for (Param *param = model->params; param < model->params + model->param_count; param++)
         if (param->group == GROUP_MATRICES && param != model->embedding && param != model->head)

@@ -43,8 +43,8 @@ typedef struct Model {
     int64_t param_count;
     Param *embedding, *final_norm, *head; /* a tied head is the embedding */
     LayerParams *layers;
-    Tensor head_weight; /* what the forward pass reads; a packed copy, if the head is tied and the model
-                           frozen */
+    Tensor head_weight; /* what the forward pass reads */
+    Tensor head_copy;   /* room to pack a tied head, since the embedding must stay plain */
 
     AdamState groups[GROUP_COUNT]; /* flat */
     Tensor grad_scratch;           /* f32, for one matrix's gradient on its way into compact state */

@@ -83,7 +83,7 @@ CommandResult run_align_ok(const char *format, ...) {
     return result;
 }
 
-void write_tiny_model(const char *name, const char *config_changes) {
+Path write_tiny_config(const char *config_changes) {
     json_t *config =
         json_pack("{ss s[s] si si si si si si si sf sb}", "model_type", "llama", "architectures",
                   "LlamaForCausalLM", "vocab_size", 384, "hidden_size", 32, "intermediate_size", 48,
@@ -93,6 +93,11 @@ void write_tiny_model(const char *name, const char *config_changes) {
     Error err;
     REQUIRE_OK(json_write(test_path("tiny-config.json").text, config, &err), err);
     json_decref(config);
+    return test_path("tiny-config.json");
+}
+
+void write_tiny_model(const char *name, const char *config_changes) {
+    write_tiny_config(config_changes);
     run_align_ok("model init --config tiny-config.json --tokenizer '%s' --out %s",
                  test_fixture("tiny-chat").text, name);
 }

@@ -1,0 +1,128 @@
+#include "model/generate.h"
+#include "tests/support/backends.h"
+#include "tests/support/tiny_model.h"
+
+enum { PROMPTS = 5, CAP = 40 };
+
+typedef struct {
+    int32_t ids[PROMPTS][CAP];
+    int64_t counts[PROMPTS], reasons[PROMPTS];
+} Answers;
+
+static bool keep_answer(void *context, const Completion *completion, Error *err) {
+    (void)err;
+    Answers *answers = context;
+    memcpy(answers->ids[completion->prompt], completion->ids, (size_t)completion->count * sizeof(int32_t));
+    answers->counts[completion->prompt] = completion->count;
+    answers->reasons[completion->prompt] = completion->reason;
+    return true;
+}
+
+static const int32_t LENGTHS[PROMPTS] = {1, 5, 17, 17, 30};
+
+static Answers answer(TinyModel *tiny, GenerateSettings settings) {
+    static const TokenList no_stops;
+    Sequence texts[PROMPTS];
+    TokenList prompts[PROMPTS];
+    for (int i = 0; i < PROMPTS; i++) {
+        texts[i] = random_sequence((uint64_t)i, LENGTHS[i], 3, 1);
+        prompts[i] = (TokenList){texts[i].ids, LENGTHS[i], 0};
+    }
+    Answers answers = {0};
+    settings.context = &answers;
+    settings.on_finished = keep_answer;
+    settings.max_new_tokens = settings.max_new_tokens ? settings.max_new_tokens : CAP;
+    settings.stop_tokens = settings.stop_tokens ? settings.stop_tokens : &no_stops;
+    settings.sampling.vocabulary = settings.sampling.vocabulary ? settings.sampling.vocabulary : 384;
+    settings.sampling.top_p = 1;
+    Error err;
+    REQUIRE_OK(generate(tiny->model, prompts, PROMPTS, &settings, &err), err);
+    sequences_free(texts, PROMPTS);
+    return answers;
+}
+
+static bool same_answers(Answers a, Answers b) {
+    return memcmp(&a, &b, sizeof a) == 0;
+}
+
+/* Scores prompt and answer as one sequence, with no cache: each token must be the likeliest, up to rounding.
+ */
+static void check_against_full_pass(Backend *backend) {
+    TinyModel tiny;
+    tiny_model_open(&tiny, backend, STATE_NONE, "{\"hidden_size\": 64, \"tie_word_embeddings\": false}");
+    model_freeze(tiny.model);
+    Answers answers = answer(&tiny, (GenerateSettings){.max_new_tokens = 20});
+    for (int i = 0; i < PROMPTS; i += 2) {
+        CU_ASSERT(answers.counts[i] == 20 && answers.reasons[i] == FINISH_LENGTH);
+        Sequence text = random_sequence((uint64_t)i, LENGTHS[i] + 20, 3, LENGTHS[i]);
+        memcpy(text.ids + LENGTHS[i], answers.ids[i], 20 * sizeof(int32_t));
+        tiny_model_forward(&tiny, &text, 1, 20, 0);
+        float logits[20][384];
+        OP(backend, download, logits, transformer_logits(&tiny.pass, 0, 20));
+        for (int at = 0; at < 20; at++)
+            for (int id = 0; id < 384; id++)
+                CU_ASSERT(logits[at][id] <=
+                          logits[at][answers.ids[i][at]] + (backend->act == DTYPE_F32 ? 1e-5 : 0.05));
+        sequences_free(&text, 1);
+    }
+    tiny_model_close(&tiny);
+}
+
+TEST(cached_generation_follows_the_full_forward_pass) {
+    for_each_backend(check_against_full_pass);
+}
+
+static int64_t almost_no_memory(Backend *backend) {
+    static int calls;
+    (void)backend;
+    /* The third question of a run sizes the cache: room for 9 pages of 2 layers. */
+    return ++calls % 4 == 3 ? 12 * 2 * PAGE_TOKENS * 32 * 4 : INT32_MAX;
+}
+
+static void check_invariance(Backend *backend) {
+    if (backend->act != DTYPE_F32)
+        return;
+    TinyModel tiny;
+    tiny_model_open(&tiny, backend, STATE_NONE, "{}");
+    for (int sampled = 0; sampled < 2; sampled++) {
+        /* With so few tokens to choose from, the text repeats itself, and guesses are both right and wrong.
+         */
+        Sampling sampling = {.temperature = sampled ? 0.3f : 0, .vocabulary = 6, .seed = 7};
+        Answers plain = answer(&tiny, (GenerateSettings){.sampling = sampling, .no_drafts = true});
+        CU_ASSERT(same_answers(
+            plain, answer(&tiny, (GenerateSettings){.sampling = sampling, .batch_size = sampled ? 2 : 1})));
+
+        const BackendOps *real = backend->ops;
+        BackendOps starved = *real;
+        starved.available_bytes = almost_no_memory;
+        backend->ops = &starved;
+        CU_ASSERT(same_answers(plain, answer(&tiny, (GenerateSettings){.sampling = sampling})));
+        backend->ops = real;
+    }
+    tiny_model_close(&tiny);
+}
+
+TEST(batching_drafting_and_pausing_do_not_change_the_tokens) {
+    for_each_backend(check_invariance);
+}
+
+static void check_endings(Backend *backend) {
+    TinyModel tiny;
+    tiny_model_open(&tiny, backend, STATE_NONE,
+                    "{\"max_position_embeddings\": 34, \"tie_word_embeddings\": false}");
+    Answers open = answer(&tiny, (GenerateSettings){.max_new_tokens = 6});
+    CU_ASSERT(open.counts[4] == 4 && open.reasons[4] == FINISH_LENGTH); /* the context is full */
+
+    int32_t stops[] = {-5, open.ids[1][3]};
+    int first_stop = 0;
+    while (open.ids[1][first_stop] != stops[1])
+        first_stop++;
+    Answers stopped =
+        answer(&tiny, (GenerateSettings){.max_new_tokens = 6, .stop_tokens = &(TokenList){stops, 2, 2}});
+    CU_ASSERT(stopped.counts[1] == first_stop && stopped.reasons[1] == FINISH_STOP);
+    tiny_model_close(&tiny);
+}
+
+TEST(an_answer_ends_at_any_stop_token_or_with_the_context) {
+    for_each_backend(check_endings);
+}

@@ -1,0 +1,128 @@
+#include "tests/support/backends.h"
+#include "tests/support/tiny_model.h"
+
+static const char WITH_BIAS_UNTIED[] =
+    "{\"model_type\": \"qwen2\", \"tie_word_embeddings\": false, \"num_hidden_layers\": 3}";
+
+static void check_packing(Backend *backend) {
+    TinyModel tiny;
+    tiny_model_open(&tiny, backend, STATE_NONE, "{}");
+    Sequence all[] = {random_sequence(1, 40, 0, 1), random_sequence(2, 37, 9, 1),
+                      random_sequence(3, 23, 9, 1)};
+    float *alone = tiny_model_logprobs(&tiny, all + 2, 1);
+    /* Beside a stranger and a sibling, and then beside the sibling only. */
+    for (int first = 0; first < 2; first++) {
+        float *packed = tiny_model_logprobs(&tiny, all + first, 3 - first);
+        int32_t start = tiny.forest.group_start.items[2 - first];
+        CU_ASSERT_EQUAL(start, first ? 36 : 39 + 36);
+        for (int i = 0; i < 22; i++)
+            CHECK_NEAR(packed[start + i], alone[i], backend->act == DTYPE_F32 ? 1e-5 : 0.05);
+        free(packed);
+    }
+    free(alone);
+    sequences_free(all, 3);
+    tiny_model_close(&tiny);
+}
+
+TEST(packed_examples_do_not_see_each_other) {
+    for_each_backend(check_packing);
+}
+
+/* Of the sum of all the log-probabilities. The caller frees it. */
+static float *gradient_of(TinyModel *tiny, const Sequence *sequences, int64_t logits_rows,
+                          int64_t recomputed_layers, bool score_first) {
+    Backend *backend = tiny->model->backend;
+    tiny_model_forward(tiny, sequences, 2, logits_rows, recomputed_layers);
+    float weights[64] = {0};
+    for (int32_t i = 0; i < tiny->forest.group_start.items[2]; i++)
+        weights[i] = 1;
+    OP(backend, upload, tensor_rows(tiny->pass.weight, 0, tiny->forest.target_row.count), weights);
+    model_clear_gradients(tiny->model, 0);
+    if (score_first)
+        transformer_logprobs(&tiny->pass);
+    transformer_backward(&tiny->pass);
+    const AdamState *groups = tiny->model->groups;
+    float *gradient = NEW(float, groups[0].grad.rows + groups[1].grad.rows);
+    OP(backend, download, gradient, groups[0].grad);
+    OP(backend, download, gradient + groups[0].grad.rows, groups[1].grad);
+    return gradient;
+}
+
+static void check_memory_savers(Backend *backend) {
+    TinyModel tiny;
+    tiny_model_open(&tiny, backend, STATE_FULL, WITH_BIAS_UNTIED);
+    Sequence pair[] = {random_sequence(1, 21, 6, 6), random_sequence(2, 16, 6, 6)};
+    int64_t count = tiny.model->groups[0].grad.rows + tiny.model->groups[1].grad.rows;
+    float *plain = gradient_of(&tiny, pair, 64, 0, false),
+          *recomputed = gradient_of(&tiny, pair, 64, 3, false);
+    float *chunked = gradient_of(&tiny, pair, 7, 2, true);
+    CU_ASSERT(memcmp(plain, recomputed, (size_t)count * sizeof(float)) ==
+              0); // NOLINT(bugprone-suspicious-memory-comparison): the same bytes are the claim
+    double squares = 0, error = 0;
+    for (int64_t i = 0; i < count; i++) {
+        squares += pow(plain[i], 2);
+        error += pow(plain[i] - chunked[i], 2);
+    }
+    CU_ASSERT(squares > 1);
+    CHECK_NEAR(sqrt(error / squares), 0, backend->act == DTYPE_F32 ? 1e-5 : 0.02);
+    free(plain);
+    free(recomputed);
+    free(chunked);
+    sequences_free(pair, 2);
+    tiny_model_close(&tiny);
+}
+
+TEST(recomputing_and_chunking_leave_the_gradient_as_it_is) {
+    for_each_backend(check_memory_savers);
+}
+
+static double total_logprob(TinyModel *tiny, const Sequence *pair) {
+    float *logprobs = tiny_model_logprobs(tiny, pair, 2);
+    double total = 0;
+    for (int32_t i = 0; i < tiny->forest.group_start.items[2]; i++)
+        total += logprobs[i];
+    free(logprobs);
+    return total;
+}
+
+/* Moves one parameter along its gradient, whose length is then the slope. */
+static void check_slope(TinyModel *tiny, const Sequence *pair, const Param *param) {
+    const double step = 4e-3;
+    int64_t count = param->rows * param->cols;
+    float *gradient = NEW(float, 3 * count), *weights = gradient + count, *moved = weights + count;
+    OP(tiny->model->backend, download, gradient, param->state.grad);
+    param_read(tiny->model, param, 0, count, weights);
+    double length = 0, rise = 0;
+    for (int64_t i = 0; i < count; i++)
+        length = hypot(length, gradient[i]);
+    for (int sign = -1; sign <= 1; sign += 2) {
+        for (int64_t i = 0; i < count; i++)
+            moved[i] = (float)(weights[i] + sign * step * gradient[i] / length);
+        param_write(tiny->model, param, 0, count, moved);
+        rise += sign * total_logprob(tiny, pair);
+    }
+    param_write(tiny->model, param, 0, count, weights);
+    CHECK_NEAR(rise / (2 * step) / length, 1, 0.01);
+    free(gradient);
+}
+
+static void check_finite_differences(Backend *backend) {
+    for (int tied = 0; tied < 2 && backend->act == DTYPE_F32; tied++) {
+        TinyModel tiny;
+        tiny_model_open(
+            &tiny, backend, STATE_FULL,
+            tied ? "{\"num_hidden_layers\": 1}"
+                 : "{\"model_type\": \"qwen2\", \"tie_word_embeddings\": false, \"num_hidden_layers\": 1}");
+        Sequence pair[] = {random_sequence(1, 9, 4, 4), random_sequence(2, 7, 4, 4)};
+        free(gradient_of(&tiny, pair, 64, 0, false));
+        /* A tied table's slope is right only with the gradients of both its uses. */
+        for (int64_t i = 0; i < (tied ? 1 : tiny.model->param_count); i++)
+            check_slope(&tiny, pair, &tiny.model->params[i]);
+        sequences_free(pair, 2);
+        tiny_model_close(&tiny);
+    }
+}
+
+TEST(every_gradient_matches_finite_differences) {
+    for_each_backend(check_finite_differences);
+}

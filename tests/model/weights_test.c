@@ -1,0 +1,117 @@
+#include <unistd.h>
+
+#include "model/safetensors.h"
+#include "tests/support/tiny_model.h"
+
+static void change_config(const char *model, const char *changes) {
+    Path path = path_join(model, "config.json");
+    json_t *config = read_test_json(path.text);
+    json_object_update_new(config, json_loads(changes, 0, NULL));
+    Error err;
+    REQUIRE_OK(json_write(test_path(path.text).text, config, &err), err);
+    json_decref(config);
+}
+
+/* 0 if there is no such tensor. */
+static int64_t stored_rows(const char *model, const char *name) {
+    TensorStore store = {0};
+    Error err;
+    REQUIRE_OK(tensor_store_add_model(&store, test_path(model).text, &err), err);
+    CU_ASSERT_STRING_EQUAL(json_str(json_object_get(store.metadata, "format")).data, "pt");
+    int64_t rows = tensor_store_find(&store, name) ? tensor_store_find(&store, name)->rows : 0;
+    tensor_store_close(&store);
+    return rows;
+}
+
+TEST(a_tied_model_is_saved_with_one_table_and_its_flag) {
+    write_tiny_model("tied", "{}");
+    write_chats("sft.jsonl", 2);
+    run_align_ok("sft --model tied --max-steps 1 --out run");
+    CU_ASSERT_EQUAL(stored_rows("run", "lm_head.weight"), 0);
+    json_t *config = read_test_json("run/config.json");
+    CU_ASSERT(json_is_true(json_object_get(config, "tie_word_embeddings")));
+    json_decref(config);
+}
+
+TEST(weights_that_disagree_with_the_tied_flag_are_refused) {
+    write_tiny_model("tied", "{}");
+    change_config("tied", "{\"tie_word_embeddings\": false}");
+    CHECK_REFUSED(1, "lack lm_head.weight", "generate --model tied hi");
+    write_tiny_model("untied", "{\"tie_word_embeddings\": false}");
+    change_config("untied", "{\"tie_word_embeddings\": true}");
+    CHECK_REFUSED(1, "two different tensors", "generate --model untied hi");
+}
+
+TEST(missing_misshapen_and_unknown_tensors_are_named) {
+    write_tiny_model("model", "{\"model_type\": \"qwen2\"}");
+    change_config("model", "{\"num_hidden_layers\": 3}");
+    CHECK_REFUSED(1, "lack model.layers.2.input_layernorm.weight", "generate --model model hi");
+    change_config("model", "{\"num_hidden_layers\": 2, \"intermediate_size\": 64}");
+    CHECK_REFUSED(1, "gate_proj.weight is 48 x 32, but config.json describes 64 x 32",
+                  "generate --model model hi");
+    change_config("model", "{\"intermediate_size\": 48, \"model_type\": \"llama\"}");
+    CHECK_REFUSED(1, "q_proj.bias is not part of", "generate --model model hi");
+}
+
+TEST(a_cut_off_weights_file_stops_a_run_before_it_has_a_folder) {
+    write_tiny_model("model", "{}");
+    write_chats("sft.jsonl", 2);
+    const off_t sizes[] = {50000, 100, 3, 0};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        REQUIRE(truncate(test_path("model/model.safetensors").text, sizes[i]) == 0);
+        CHECK_REFUSED(1, "model/model.safetensors is cut off", "sft --model model");
+    }
+    CU_ASSERT_FALSE(file_exists(test_path("runs").text));
+}
+
+TEST(shards_load_but_cannot_lie_outside_the_folder) {
+    write_tiny_model("model", "{}");
+    char *whole = string_copy(run_align_ok("generate --model model --max-new-tokens 4 hi").out);
+    Error err;
+    REQUIRE_OK(file_rename(test_path("model/model.safetensors").text,
+                           test_path("model/part-1.safetensors").text, &err),
+               err);
+    test_write("model/model.safetensors.index.json",
+               "{\"weight_map\": {\"a\": \"part-1.safetensors\", \"b\": \"part-1.safetensors\"}}");
+    CU_ASSERT_STRING_EQUAL(run_align_ok("generate --model model --max-new-tokens 4 hi").out, whole);
+    test_write("model/model.safetensors.index.json",
+               "{\"weight_map\": {\"a\": \"../model/part-1.safetensors\"}}");
+    CHECK_REFUSED(1, "is not a file in the model's folder", "generate --model model hi");
+    free(whole);
+}
+
+TEST(half_precision_tensors_are_widened_exactly) {
+    TensorLayout layout = {0};
+    tensor_layout_add(&layout, "half", "F16", 4, 0);
+    tensor_layout_add(&layout, "brain", "BF16", 1, 0);
+    AtomicFile file;
+    TensorStore store = {0};
+    Error err;
+    REQUIRE_OK(tensor_layout_open(&layout, NULL, test_path("t").text, &file, &err), err);
+    fwrite((uint16_t[]){0x3c00, 0xc100, 0x0001, 0x7c00, 0xc020}, 2, 5, file.stream);
+    REQUIRE_OK(atomic_file_commit(&file, &err) && tensor_store_add_file(&store, test_path("t").text, &err),
+               err);
+    float values[5] = {0};
+    CU_ASSERT(stored_tensor_read_floats(tensor_store_find(&store, "half"), 0, 4, values, &err));
+    CU_ASSERT(stored_tensor_read_floats(tensor_store_find(&store, "brain"), 0, 1, values + 4, &err));
+    CU_ASSERT(values[0] == 1 && values[1] == -2.5f && values[2] == 0x1p-24f && isinf(values[3]) &&
+              values[4] == -2.5f);
+    tensor_store_close(&store);
+}
+
+TEST(rows_past_the_tokenizer_are_kept_and_never_chosen) {
+    /* Nine ids in ten have no text here, and decoding leaves those out; so each token must add some. */
+    write_tiny_model("wide", "{\"vocab_size\": 4000, \"tie_word_embeddings\": false}");
+    for (int seed = 0; seed < 8; seed++) {
+        CommandResult result =
+            run_align_ok("generate --model wide --max-new-tokens 1 --json --temperature %d --seed %d hi",
+                         seed ? 1 : 0, seed);
+        CU_ASSERT(json_str(json_object_get(result.json, "output")).size > 0);
+    }
+    write_chats("sft.jsonl", 2);
+    run_align_ok("sft --model wide --max-steps 1 --out run");
+    CU_ASSERT_EQUAL(stored_rows("run", "lm_head.weight"), 4000);
+    change_config("wide", "{\"vocab_size\": 300}");
+    CHECK_REFUSED(1, "the tokenizer has 384 tokens, but the model's vocab_size is only 300",
+                  "generate --model wide hi");
+}

@@ -1,0 +1,40 @@
+#include "tests/support/faults.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "train/metrics.h"
+
+static int64_t interrupt_step;
+static const char *full_disk_part;
+
+void fault_interrupt_at_step(int64_t step) {
+    interrupt_step = step;
+}
+
+void fault_full_disk_at(const char *part) {
+    full_disk_part = part;
+}
+
+bool __real_metrics_append(MetricsLog *log, const json_t *line, Error *err);
+
+bool __wrap_metrics_append(MetricsLog *log, const json_t *line, Error *err) {
+    if (json_integer_value(json_object_get(line, "step")) == interrupt_step) {
+        interrupt_step = 0;
+        raise(SIGINT);
+    }
+    return __real_metrics_append(log, line, err);
+}
+
+/* Scratch files need not survive a power cut, so a sync that does not fail does nothing. */
+int __wrap_fsync(int descriptor) {
+    Path name = {0};
+    if (!full_disk_part ||
+        readlink(path_format("/proc/self/fd/%d", descriptor).text, name.text, sizeof name.text - 1) < 0 ||
+        !strstr(name.text, full_disk_part))
+        return 0;
+    full_disk_part = NULL;
+    errno = ENOSPC;
+    return -1;
+}

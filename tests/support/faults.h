@@ -1,0 +1,8 @@
+/* Makes a run fail at an exact point. Each fault strikes once. */
+#pragma once
+#include <stdint.h>
+
+/* SIGINT arrives as this step is logged. */
+void fault_interrupt_at_step(int64_t step);
+/* The disk is full when a file whose name contains `part` is synced. */
+void fault_full_disk_at(const char *part);

@@ -1,0 +1,40 @@
+/* Small random models and data for tests of whole passes and runs. */
+#pragma once
+#include "model/transformer.h"
+#include "tests/support/command.h"
+
+typedef struct {
+    ModelConfig config;
+    Model *model;
+    Pass pass;
+    Forest forest;
+} TinyModel;
+
+/* Two layers over 384 tokens; `config_changes` as for write_tiny_model. Equal configs give equal weights. */
+void tiny_model_open(TinyModel *tiny, Backend *backend, StateKind state, const char *config_changes);
+void tiny_model_close(TinyModel *tiny);
+/* Loads the sequences, opening a pass that fits them, and runs the forward pass. */
+void tiny_model_forward(TinyModel *tiny, const Sequence *sequences, int64_t count, int64_t logits_rows,
+                        int64_t recomputed_layers);
+/* The log-probability of each target, in order. The caller frees them. */
+float *tiny_model_logprobs(TinyModel *tiny, const Sequence *sequences, int64_t count);
+
+/* Random ids under 384, the first `shared` of which are the same for every seed. Targets start at
+ * `first_target`. */
+Sequence random_sequence(uint64_t seed, int32_t length, int32_t shared, int32_t first_target);
+void sequences_free(Sequence *sequences, int64_t count);
+
+/* Files of the test's folder, with examples of unequal length. Every third chat is math. */
+void write_chats(const char *name, int count);
+void write_pairs(const char *name, int count);
+
+/* One key of every line of a run's metrics. */
+typedef struct {
+    double values[64];
+    int count;
+} Curve;
+
+Curve read_curve(const char *run, const char *key);
+bool same_bytes(const char *name, const char *other_name);
+/* The largest difference between two runs' weights. */
+double weights_distance(const char *run, const char *other_run);

@@ -1,0 +1,91 @@
+/* Whole runs, on whichever device the binary has. */
+#include "model/cpu/cpu_backend.h"
+#include "model/cuda/cuda_backend.h"
+#include "model/weights.h"
+#include "tests/support/tiny_model.h"
+
+static void write_project(void) {
+    write_tiny_model("model", "{\"model_type\": \"qwen2\"}");
+    write_chats("sft.jsonl", 6);
+    write_pairs("prefs.jsonl", 6);
+}
+
+static void check_curves(const char *run, const char *other_run, double tolerance) {
+    for (int norms = 0; norms < 2; norms++) {
+        Curve a = read_curve(run, norms ? "grad_norm" : "loss"),
+              b = read_curve(other_run, norms ? "grad_norm" : "loss");
+        CU_ASSERT(a.count == b.count && a.count >= 3);
+        for (int step = 0; step < a.count; step++)
+            CHECK_NEAR(a.values[step] / b.values[step], 1, tolerance);
+    }
+}
+
+TEST(sft_and_dpo_on_cuda_match_the_cpu) {
+    Error why;
+    if (!cuda_device_present(&why)) {
+        test_skip(why.message);
+        return;
+    }
+    write_project();
+    const char *const jobs[] = {"sft --stages 1", "dpo"};
+    const char *const modes[] = {"f32", "bf16", "bf16 --state compact --recompute-layers 2"};
+    for (size_t job = 0; job < COUNT_OF(jobs); job++) {
+#define THREE_STEPS "%s --model model --epochs 1 --batch-size 2 --lr 1e-3 --overwrite "
+        run_align_ok(THREE_STEPS "--out cpu --device cpu --precision f32", jobs[job]);
+        for (size_t mode = 0; mode < COUNT_OF(modes); mode++) {
+            CHECK_CONTAINS(run_align_ok(THREE_STEPS "--out cuda --precision %s", jobs[job], modes[mode]).err,
+                           "device     cuda");
+            check_curves("cuda", "cpu", mode ? 0.02 : 1e-4);
+        }
+    }
+}
+
+TEST(compact_state_follows_full_state) {
+    Error why;
+    if (!cuda_device_present(&why) && cpu_best_isa() != CPU_ISA_AVX512_BF16) {
+        test_skip("this processor has no bf16");
+        return;
+    }
+    write_project();
+    /* Each step is far below bf16's resolution, so only the extra bits can keep it. */
+    for (int compact = 0; compact < 2; compact++)
+        run_align_ok("sft --model model --stages 1 --batch-size 6 --epochs 5 --schedule constant "
+                     "--micro-batch-tokens 1 --lr 3e-5 --state %s --out %s",
+                     compact ? "compact" : "full", compact ? "compact" : "full");
+    Curve full = read_curve("full", "loss"), compact = read_curve("compact", "loss");
+    CHECK_NEAR((compact.values[0] - compact.values[4]) / (full.values[0] - full.values[4]), 1, 0.1);
+}
+
+TEST(a_gradient_that_is_not_finite_never_reaches_the_weights) {
+    write_project();
+    Error err;
+    Backend *backend = cpu_backend_open(PRECISION_F32, cpu_best_isa(), &err);
+    REQUIRE_OK(backend, err);
+    /* One token's input row overflows the norm's backward pass, and only one example has that token. */
+    TinyModel tiny;
+    tiny_model_open(&tiny, backend, STATE_NONE, "{\"tie_word_embeddings\": false, \"rms_norm_eps\": 1e-44}");
+    Chat *chat = chat_open(test_path("model").text, (ChatSettings){0}, &err);
+    REQUIRE_OK(chat, err);
+    param_write(tiny.model, tiny.model->embedding, 32 * tokenizer_find(chat_tokenizer(chat), str_of("#")), 32,
+                (float[32]){0});
+    REQUIRE_OK(weights_save_folder(tiny.model, chat, test_path("fragile").text, &err), err);
+    chat_close(chat);
+    tiny_model_close(&tiny);
+    backend_close(backend);
+
+#define GOOD_ROW "{\"prompt\": \"a\", \"completion\": \"b\"}\n"
+#define BAD_ROW "{\"prompt\": \"#\", \"completion\": \"b\"}\n"
+#define RAW                                                                                                  \
+    "sft --model fragile --template none --epochs 1 --batch-size 1 --no-shuffle --schedule constant --lr "   \
+    "1e-3 --json "
+    test_write("good.jsonl", GOOD_ROW GOOD_ROW);
+    test_write("mixed.jsonl", GOOD_ROW BAD_ROW GOOD_ROW);
+    test_write("bad.jsonl", BAD_ROW BAD_ROW);
+    run_align_ok(RAW "--data good.jsonl --out good");
+    CHECK_NEAR(number_in(run_align_ok(RAW "--data mixed.jsonl --out mixed").json, "skipped_steps"), 1, 0);
+    CU_ASSERT(same_bytes("mixed/model.safetensors", "good/model.safetensors"));
+    json_t *lines = read_test_json("mixed/metrics.jsonl");
+    CU_ASSERT(json_is_null(json_object_get(json_array_get(lines, 1), "grad_norm")));
+    json_decref(lines);
+    CHECK_REFUSED(1, "training diverged", RAW "--data bad.jsonl");
+}
