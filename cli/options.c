@@ -31,7 +31,7 @@ static int64_t edit_distance(const char *a, const char *b) {
 
 void keep_nearest_name(const char *typed, const char *candidate, const char **best) {
     if (edit_distance(typed, candidate) <
-        (*best ? edit_distance(typed, *best) : 2 + (int64_t)strlen(typed) / 4))
+        (*best ? edit_distance(typed, *best) : 3 + (int64_t)strlen(typed) / 8))
         *best = candidate;
 }
 

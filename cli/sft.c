@@ -37,25 +37,23 @@ static bool add_stages(const Invocation *invocation, Curriculum *curriculum, Err
     return sft_add_stages(curriculum, (StageChoice)sft->stages, sft->math_share, err);
 }
 
-static bool starts_from_nothing(const Invocation *invocation) {
+static bool provide_starter(const Invocation *invocation, Error *err) {
     const TrainingOptions *training = invocation->settings;
-    return !training->session.model && !training->dry_run &&
-           !json_object_get(invocation->from_flags, "data") &&
-           !json_object_get(invocation->from_file, "data") && !file_exists("sft.jsonl");
+    if (training->session.model || json_object_get(invocation->from_flags, "data") ||
+        json_object_get(invocation->from_file, "data") || file_exists("sft.jsonl"))
+        return true;
+    note("no model and no data were given, so starting as `align init` does");
+    return init_write_starter(err);
 }
 
 static bool run(Invocation *invocation, Error *err) {
-    if (starts_from_nothing(invocation)) {
-        note("no model and no data were given, so starting as `align init` does");
-        if (!init_write_starter(err))
-            return false;
-    }
     TrainingJob job = {.kind = RECORD_CHAT,
                        .parent_command = "pretrain",
                        .fallback_model = DEFAULT_MODEL,
                        .wanted_steps = 100,
                        .least_batch = 8,
                        .most_batch = 128,
+                       .provide_data = provide_starter,
                        .add_stages = add_stages,
                        .objective = sft_objective()};
     return training_run(invocation, &job, err);

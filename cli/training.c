@@ -178,7 +178,8 @@ static bool train(Training *training, Error *err) {
     Session *session = &training->session;
     if (training->record)
         plan_require(&options->train, json_object_get(training->record, "plan"));
-    return data_check_files(&options->data, err) &&
+    return (!training->job->provide_data || training->job->provide_data(training->invocation, err)) &&
+           data_check_files(&options->data, err) &&
            session_choose_model(session, &options->session, training->job->parent_command,
                                 training->job->fallback_model, err) &&
            (training->record || training_folder_check(options, session->name.text, err)) &&
