@@ -8,12 +8,16 @@
 const Option ANSWER_OPTIONS[] = {
     {"system", OPT_TEXT, AT(system), "TEXT", "a system message"},
     {"max-new-tokens", OPT_INT, AT(max_new_tokens), "N", "longest answer", "1024", 1, 1 << 24},
+    {"no-drafts", OPT_FLAG, AT(no_drafts), .help = "do not speed up repeated text by guessing ahead"},
+    {0},
+};
+
+const Option SAMPLING_OPTIONS[] = {
     {"temperature", OPT_FLOAT, AT(temperature), "X", "0 always takes the likeliest token", "0", 0, 100},
     {"top-p", OPT_FLOAT, AT(top_p), "P", "sample among the likeliest tokens that hold this probability", "1",
      1e-6, 1},
     {"top-k", OPT_INT, AT(top_k), "N", "sample among this many tokens; 0 is all", "0", 0, 1 << 24},
     {"seed", OPT_INT, AT(seed), "N", "of the samples", "0", 0, 1e15},
-    {"no-drafts", OPT_FLAG, AT(no_drafts), .help = "do not speed up repeated text by guessing ahead"},
     {"ignore-eos", OPT_FLAG, AT(ignore_eos),
      .help = "go on to --max-new-tokens past any stop token, for timing"},
     {0},
@@ -21,11 +25,11 @@ const Option ANSWER_OPTIONS[] = {
 
 GenerateSettings answer_settings(const AnswerOptions *options, const Session *session) {
     static const TokenList none;
-    Sampling sampling = session_greedy(session);
-    sampling.temperature = (float)options->temperature;
-    sampling.top_p = (float)options->top_p;
-    sampling.top_k = (int32_t)options->top_k;
-    sampling.seed = (uint64_t)options->seed;
+    Sampling sampling = {.temperature = (float)options->temperature,
+                         .top_p = options->temperature > 0 ? (float)options->top_p : 1,
+                         .top_k = (int32_t)options->top_k,
+                         .vocabulary = tokenizer_size(chat_tokenizer(session->chat)),
+                         .seed = (uint64_t)options->seed};
     return (GenerateSettings){.sampling = sampling,
                               .max_new_tokens = options->max_new_tokens,
                               .stop_tokens = options->ignore_eos ? &none : chat_stop_tokens(session->chat),
@@ -36,11 +40,19 @@ void answer_add_message(json_t *messages, const char *role, Str content) {
     json_array_append_new(messages, json_pack("{ss so}", "role", role, "content", json_from_bytes(content)));
 }
 
-json_t *answer_new_conversation(const AnswerOptions *options) {
-    json_t *messages = json_array();
-    if (options->system)
-        answer_add_message(messages, "system", str_of(options->system));
-    return messages;
+bool answer_encode_prompt(const Session *session, const AnswerOptions *options, json_t *messages,
+                          const json_t *tools, TokenList *ids, Error *err) {
+    json_t *conversation = json_array();
+    if (options->system &&
+        !str_equal(json_str(json_object_get(json_array_get(messages, 0), "role")), str_of("system")))
+        answer_add_message(conversation, "system", str_of(options->system));
+    json_array_extend(conversation, messages);
+    ids->count = 0;
+    bool ok = chat_encode_prompt(session->chat, conversation, tools, ids, err);
+    json_decref(conversation);
+    return ok && (ids->count < session->config.context ||
+                  error_set(err, "the prompt has %lld tokens, and the model's context is %lld",
+                            (long long)ids->count, (long long)session->config.context));
 }
 
 typedef struct {

@@ -1,4 +1,4 @@
-/* What `generate` and `chat` share: sampling options, and printing an answer as it grows. */
+/* What the commands that generate share: their options, prompts, and printing an answer as it grows. */
 #pragma once
 #include "cli/session.h"
 #include "model/generate.h"
@@ -11,12 +11,15 @@ typedef struct {
     bool no_drafts, ignore_eos;
 } AnswerOptions;
 
-extern const Option ANSWER_OPTIONS[];
+/* Two tables over one AnswerOptions. Without the second, decoding is greedy. */
+extern const Option ANSWER_OPTIONS[], SAMPLING_OPTIONS[];
 
 /* All but the callbacks. */
 GenerateSettings answer_settings(const AnswerOptions *options, const Session *session);
-/* Holds the system message, if there is one. */
-json_t *answer_new_conversation(const AnswerOptions *options);
+/* Puts --system before messages that have no system message of their own. Fails if that leaves no room to
+ * answer. */
+bool answer_encode_prompt(const Session *session, const AnswerOptions *options, json_t *messages,
+                          const json_t *tools, TokenList *ids, Error *err);
 void answer_add_message(json_t *messages, const char *role, Str content);
 /* Prints the answer to one prompt as it is generated, and leaves its text in `answer`. */
 bool answer_aloud(const Session *session, const TokenList *prompt, GenerateSettings settings, Text *answer,

@@ -6,6 +6,7 @@
 
 static const OptionGroup groups[] = {{"Model", MODEL_OPTIONS, offsetof(AnswerOptions, session)},
                                      {"Decoding", ANSWER_OPTIONS, 0},
+                                     {"Decoding", SAMPLING_OPTIONS, 0},
                                      {"Device", DEVICE_OPTIONS, offsetof(AnswerOptions, session)},
                                      {0}};
 
@@ -13,15 +14,12 @@ static const OptionGroup groups[] = {{"Model", MODEL_OPTIONS, offsetof(AnswerOpt
 static bool encode_recent(const Session *session, const AnswerOptions *options, json_t *messages,
                           TokenList *prompt, Error *err) {
     int64_t room = session->config.context - min_i64(options->max_new_tokens, session->config.context / 2);
-    size_t first = options->system ? 1 : 0;
     for (;;) {
-        prompt->count = 0;
-        if (!chat_encode_prompt(session->chat, messages, NULL, prompt, err))
-            return false;
-        if (prompt->count <= room || json_array_size(messages) <= first + 1)
-            return true;
-        json_array_remove(messages, first);
-        json_array_remove(messages, first);
+        bool encoded = answer_encode_prompt(session, options, messages, NULL, prompt, err);
+        if (prompt->count <= room || json_array_size(messages) == 1)
+            return encoded;
+        json_array_remove(messages, 0);
+        json_array_remove(messages, 0);
         note("(forgot the oldest exchange, to stay within the model's context)");
     }
 }
@@ -54,7 +52,7 @@ static void converse(const Session *session, const AnswerOptions *options) {
     bool interactive = isatty(STDIN_FILENO);
     if (interactive)
         note("Type a message. /reset starts again, and /exit or Ctrl-D leaves.");
-    json_t *messages = answer_new_conversation(options);
+    json_t *messages = json_array();
     char *buffer = NULL;
     size_t capacity = 0;
     for (uint64_t turn = 0;; turn++) {
@@ -67,8 +65,7 @@ static void converse(const Session *session, const AnswerOptions *options) {
         if (size < 0 || str_equal(line, str_of("/exit")))
             break;
         if (str_equal(line, str_of("/reset"))) {
-            json_decref(messages);
-            messages = answer_new_conversation(options);
+            json_array_clear(messages);
         } else if (line.size) {
             take_turn(session, options, messages, line, turn);
         }

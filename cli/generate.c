@@ -23,6 +23,7 @@ static const Option options[] = {
 static const OptionGroup groups[] = {{"Input", options, 0},
                                      {"Model", MODEL_OPTIONS, AT(answer.session)},
                                      {"Decoding", ANSWER_OPTIONS, AT(answer)},
+                                     {"Decoding", SAMPLING_OPTIONS, AT(answer)},
                                      {"Device", DEVICE_OPTIONS, AT(answer.session)},
                                      {"Output", JSON_OPTION, AT(json)},
                                      {0}};
@@ -38,16 +39,10 @@ typedef struct {
     Progress progress;
 } Batch;
 
-/* A record's own system message outranks --system. */
 static bool add_prompt(Batch *batch, json_t *messages, const json_t *tools, json_t *id, Error *err) {
-    bool has_system =
-        str_equal(json_str(json_object_get(json_array_get(messages, 0), "role")), str_of("system"));
-    json_t *conversation = has_system ? json_array() : answer_new_conversation(batch->options);
-    json_array_extend(conversation, messages);
-    LIST_PUSH(&batch->prompts, (TokenList){0});
-    bool ok = chat_encode_prompt(batch->session.chat, conversation, tools,
-                                 &batch->prompts.items[batch->prompts.count - 1], err);
-    json_decref(conversation);
+    TokenList ids = {0};
+    bool ok = answer_encode_prompt(&batch->session, batch->options, messages, tools, &ids, err);
+    LIST_PUSH(&batch->prompts, ids);
     json_t *text = json_object_get(json_array_get(messages, json_array_size(messages) - 1), "content");
     json_array_append_new(batch->lines, json_pack("{so sO?}", "id",
                                                   id ? json_incref(id) : json_integer(batch->prompts.count),

@@ -107,7 +107,3 @@ void session_close(Session *session) {
     config_free(&session->config);
     *session = (Session){0};
 }
-
-Sampling session_greedy(const Session *session) {
-    return (Sampling){.top_p = 1, .vocabulary = tokenizer_size(chat_tokenizer(session->chat))};
-}

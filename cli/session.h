@@ -45,6 +45,3 @@ bool session_load_frozen(Session *session, Error *err);
 
 /* Start from a zeroed session, and close it whatever failed. */
 void session_close(Session *session);
-
-/* Greedy decoding over the ids that this model has text for. */
-Sampling session_greedy(const Session *session);

@@ -1,0 +1,199 @@
+#include "base/progress.h"
+#include "cli/answering.h"
+#include "cli/command.h"
+#include "repetition/check.h"
+#include "repetition/report.h"
+#include "repetition/suite.h"
+#include "train/run_folder.h"
+
+typedef struct {
+    AnswerOptions answer; /* without its sampling options, so greedy */
+    const char *prompts, *generations, *out;
+    int64_t limit, batch_size;
+    double max_ratio;
+    bool json;
+} CheckOptions;
+
+#define AT(field) offsetof(CheckOptions, field)
+static const Option input_options[] = {
+    {"prompts", OPT_TEXT, AT(prompts), "FILE", "your own prompts, in place of the built-in 3,868"},
+    {"generations", OPT_TEXT, AT(generations), "FILE",
+     "judge text that was generated elsewhere, with no model: JSONL with output, and finish_reason if known"},
+    {"limit", OPT_INT, AT(limit), "N",
+     "take a sample of this many, with each language and category in proportion", .min = 1, .max = 1e9},
+    {"batch-size", OPT_INT, AT(batch_size), "N", "answers to generate at once (default: by the device)",
+     .min = 1, .max = 65536},
+    {0},
+};
+
+static const Option output_options[] = {
+    {"out", OPT_TEXT, AT(out), "DIR",
+     "for generations.jsonl and report.json (default: the next runs/repeat-check-N)"},
+    {"max-ratio", OPT_FLOAT, AT(max_ratio), "SHARE",
+     "exit with status 3 if a larger share of the answers loops", .min = 0, .max = 1},
+    {0},
+};
+
+static const OptionGroup groups[] = {{"Input", input_options, 0},
+                                     {"Model", MODEL_OPTIONS, AT(answer.session)},
+                                     {"Decoding", ANSWER_OPTIONS, AT(answer)},
+                                     {"Device", DEVICE_OPTIONS, AT(answer.session)},
+                                     {"Output", output_options, 0},
+                                     {"Output", JSON_OPTION, AT(json)},
+                                     {0}};
+
+typedef struct {
+    const CheckOptions *options;
+    Trials trials;
+    Session session;
+    LIST(TokenList) prompts;
+    Path folder;
+    json_t *details; /* what the report says beside the rates */
+} Run;
+
+static bool load_trials(Run *run, Error *err) {
+    const CheckOptions *options = run->options;
+    if (options->generations
+            ? !trials_read_generations(&run->trials, options->generations, err)
+            : options->prompts &&
+                  !trials_read_prompts(&run->trials, (RecordSource){.name = options->prompts}, err))
+        return false;
+    const char *source = options->generations ? options->generations : options->prompts;
+    if (!source)
+        suite_load(&run->trials);
+    int64_t total = run->trials.count;
+    if (options->limit > 0)
+        trials_keep_sample(&run->trials, options->limit);
+    note("data       %lld of the %lld in %s", (long long)run->trials.count, (long long)total,
+         source ? source : "the built-in suite (model-written; not the paper's)");
+    json_object_update_new(run->details,
+                           json_pack("{ss so}", "source", source ? source : "built-in", "limit",
+                                     options->limit > 0 ? json_integer(options->limit) : json_null()));
+    return true;
+}
+
+static bool create_folder(Run *run, Error *err) {
+    if (run->options->out)
+        run->folder = path_format("%s", run->options->out);
+    return run->options->out ? folder_create(run->folder.text, err)
+                             : run_folder_create_next("repeat-check", &run->folder, err);
+}
+
+/* A prompt that the model cannot take is left out of the rates, and listed in the report. */
+static bool encode_prompts(Run *run, Error *err) {
+    json_t *dropped = json_array();
+    json_object_set_new(run->details, "dropped", dropped);
+    for (int64_t i = 0; i < run->trials.count; i++) {
+        Trial trial = run->trials.items[i];
+        TokenList ids = {0};
+        if (answer_encode_prompt(&run->session, &run->options->answer, trial.messages, trial.tools, &ids,
+                                 err)) {
+            run->trials.items[run->prompts.count] = trial;
+            LIST_PUSH(&run->prompts, ids);
+            continue;
+        }
+        json_array_append_new(
+            dropped, json_pack("{sO so}", "id", trial.id, "reason", json_from_bytes(str_of(err->message))));
+        trial_free(&trial);
+        free(ids.items);
+    }
+    run->trials.count = run->prompts.count;
+    if (json_array_size(dropped) && run->prompts.count)
+        note("warning: left out %zu prompts, listed in report.json; the last because %s",
+             json_array_size(dropped),
+             json_str(json_object_get(json_array_get(dropped, json_array_size(dropped) - 1), "reason")).data);
+    return run->prompts.count > 0 || error_context(err, "no prompt can be used");
+}
+
+static bool answer_trials(Run *run, Error *err) {
+    const CheckOptions *options = run->options;
+    Session *session = &run->session;
+    if (!session_open(session, &options->answer.session, err) || !encode_prompts(run, err) ||
+        !session_load_frozen(session, err) || !create_folder(run, err))
+        return false;
+    GenerateSettings settings = answer_settings(&options->answer, session);
+    settings.batch_size =
+        options->batch_size > 0 ? options->batch_size : session->backend->traits.decode_rows;
+    note("decoding   greedy, up to %lld new tokens", (long long)settings.max_new_tokens);
+    double started = clock_seconds();
+    if (!check_run(&run->trials, run->prompts.items, session->model, chat_tokenizer(session->chat), settings,
+                   err))
+        return false;
+    json_t *stops = json_array();
+    for (int64_t i = 0; i < settings.stop_tokens->count; i++)
+        json_array_append_new(stops, json_integer(settings.stop_tokens->items[i]));
+    json_object_update_new(
+        run->details,
+        json_pack("{ss ss ss sf s{si si sI so ss ss? sI sb}}", "model", session->name.text, "device",
+                  session->backend->device, "precision", dtype_name(session->backend->act), "seconds",
+                  clock_seconds() - started, "decoding", "temperature", 0, "repetition_penalty", 1,
+                  "max_new_tokens", (json_int_t)settings.max_new_tokens, "stop_tokens", stops, "template",
+                  chat_template_name(session->chat), "system", options->answer.system, "batch_size",
+                  (json_int_t)settings.batch_size, "drafts", !settings.no_drafts));
+    return true;
+}
+
+static bool judge_trials(Run *run, Error *err) {
+#pragma omp parallel for schedule(dynamic, 16)
+    for (int64_t i = 0; i < run->trials.count; i++)
+        trial_judge(&run->trials.items[i]);
+    return create_folder(run, err);
+}
+
+static bool report(Run *run, Invocation *invocation, Error *err) {
+    json_t *results = report_build(&run->trials);
+    json_object_update(results, run->details);
+    json_object_set_new(results, "output", json_string(run->folder.text));
+    double seconds = json_number_value(json_object_get(results, "seconds")),
+           ratio = json_number_value(json_object_get(results, "repetition_ratio"));
+    if (seconds > 0)
+        json_object_set_new(
+            results, "tokens_per_second",
+            json_real(json_number_value(json_object_get(results, "generated_tokens")) / seconds));
+    /* Printed first, so that a full disk does not cost the result. */
+    if (run->options->json)
+        json_print_line(stdout, results);
+    else
+        report_print_table(results);
+    fflush(stdout);
+    bool ok = report_write(&run->trials, results, run->folder.text, err);
+    json_decref(results);
+    if (ok)
+        note("saved      %s", path_join(run->folder.text, "generations.jsonl").text);
+    if (run->options->max_ratio >= 0 && ratio > run->options->max_ratio) {
+        note("the ratio, %.4f, is above --max-ratio %g", ratio, run->options->max_ratio);
+        invocation->exit_status = EXIT_THRESHOLD;
+    }
+    return ok;
+}
+
+static bool run_check(Invocation *invocation, Error *err) {
+    const CheckOptions *options = invocation->settings;
+    if (options->generations && (json_object_get(invocation->from_flags, "prompts") ||
+                                 json_object_get(invocation->from_flags, "model")))
+        return error_usage(err,
+                           "--generations judges existing text, so it takes neither --prompts nor --model");
+    if (options->out && !run_folder_is_unused(options->out))
+        return error_set(err, "%s exists and is not an empty folder. Choose another --out", options->out);
+    Run run = {.options = options, .details = json_object()};
+    bool ok = load_trials(&run, err) && (options->generations ? judge_trials : answer_trials)(&run, err) &&
+              report(&run, invocation, err);
+    for (int64_t i = 0; i < run.prompts.count; i++)
+        free(run.prompts.items[i].items);
+    free(run.prompts.items);
+    trials_free(&run.trials);
+    json_decref(run.details);
+    session_close(&run.session);
+    return ok;
+}
+
+const Command REPEAT_CHECK_COMMAND = {
+    .name = "repeat-check",
+    .summary = "Measure how often a model loops; by default, the newest run",
+    .examples = "  align repeat-check\n"
+                "  align repeat-check --model runs/sft-1/stage1 --limit 200 --max-new-tokens 256\n"
+                "  align repeat-check --generations answers.jsonl --max-ratio 0.02\n",
+    .groups = groups,
+    .settings_size = sizeof(CheckOptions),
+    .run = run_check,
+};

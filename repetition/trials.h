@@ -1,0 +1,37 @@
+/* The prompts of a check, each with its answer and verdict once it has them. */
+#pragma once
+#include "data/records.h"
+#include "repetition/detect.h"
+
+typedef enum { VERDICT_FINISHED, VERDICT_LOOPED, VERDICT_TRUNCATED, VERDICT_COUNT } Verdict;
+typedef enum { STOPPED_ITSELF, STOPPED_AT_CAP, STOPPED_UNKNOWN } Stop;
+
+typedef struct {
+    json_t *id, *prompt, *language;
+    json_t *messages, *tools; /* NULL for text that came from elsewhere */
+    Category category;
+
+    json_t *output;
+    Stop stop;
+    int64_t tokens; /* 0 if unknown */
+    Verdict verdict;
+    Loop loop;
+} Trial;
+
+typedef LIST(Trial) Trials;
+
+/* Prompts, with the `id` and the `lang` or `language` of each record, else its line and a guess. */
+bool trials_read_prompts(Trials *trials, RecordSource source, Error *err);
+/* Answers that were generated elsewhere, not yet judged. */
+bool trials_read_generations(Trials *trials, const char *path, Error *err);
+/* Keeps `count`, in their order, with each language and category in its proportion. Always the same ones. */
+void trials_keep_sample(Trials *trials, int64_t count);
+
+/* Sets `verdict` and `loop` from `output` and `stop`. */
+void trial_judge(Trial *trial);
+void trial_free(Trial *trial);
+void trials_free(Trials *trials);
+
+const char *verdict_name(Verdict verdict);
+/* Its line of generations.jsonl, which trials_read_generations reads back. */
+json_t *trial_to_json(const Trial *trial);
