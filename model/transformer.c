@@ -57,7 +57,10 @@ void transformer_forward(Pass *pass, const CacheAccess *cache, bool keep) {
     Backend *backend = model->backend;
     INVARIANT(!keep || pass->plan.backward);
     Tensor stream = batch_rows(pass, pass->stream[0]), hidden = batch_rows(pass, pass->hidden);
-    OP(backend, gather_rows, stream, model->embedding->state.weight, pass->id);
+    /* The stream is f32, so nothing is gained by starting it from rounded rows. */
+    AdamState embedding = model->embedding->state;
+    OP(backend, gather_rows, stream, has_f32_master(embedding) ? embedding.master : embedding.weight,
+       pass->id);
     for (int64_t layer = 0; layer < model->config->layers; layer++) {
         LayerActs acts = batch_acts(pass, keep ? pass->kept[layer] : pass->shared);
         acts.middle = keep ? acts.middle : stream;
