@@ -10,6 +10,8 @@ target_link_options(align_test_objects PUBLIC LINKER:--wrap=metrics_append,--wra
 add_executable(align-tests)
 target_link_libraries(align-tests PRIVATE align_test_objects align_core align_cuda)
 
+include(cmake/parity.cmake)
+
 foreach(source ${test_sources})
     if(source MATCHES "^tests/(.*)_test\\.c$")
         add_test(NAME ${CMAKE_MATCH_1} COMMAND align-tests ${CMAKE_MATCH_1})

@@ -1,0 +1,5 @@
+# align-probe shows tests/parity/run.py what the command line does not: ids, logits and gradients.
+add_executable(align-probe tests/parity/probe.c tests/parity/measure.c)
+target_link_libraries(align-probe PRIVATE align_core align_cuda)
+
+target_sources(align_test_objects PRIVATE tests/parity/measure.c)

@@ -1,0 +1,102 @@
+/* Shows the Python drivers what the command line does not. */
+#include "data/chat.h"
+#include "data/records.h"
+#include "model/safetensors.h"
+#include "tests/parity/measure.h"
+
+static const char USAGE[] = "usage: align-probe texts MODEL TEXTS.json\n"
+                            "       align-probe prompts MODEL DATA\n"
+                            "       align-probe pass MODEL BATCH.json cpu|cuda f32|bf16 OUT.safetensors";
+
+/* Adds the ids to `line` and prints it. Frees both. */
+static void print_with_ids(json_t *line, TokenList ids) {
+    json_t *array = json_array();
+    for (int64_t i = 0; i < ids.count; i++)
+        json_array_append_new(array, json_integer(ids.items[i]));
+    json_object_set_new(line, "ids", array);
+    json_print_line(stdout, line);
+    json_decref(line);
+    free(ids.items);
+}
+
+static bool print_texts(Chat *chat, const char *path, Error *err) {
+    json_error_t parse;
+    json_t *texts = json_load_file(path, JSON_ALLOW_NUL, &parse);
+    if (!texts)
+        return error_set(err, "%s: %s", path, parse.text);
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        TokenList ids = {0};
+        tokenizer_encode(chat_tokenizer(chat), json_str(json_array_get(texts, i)), &ids);
+        print_with_ids(json_object(), ids);
+    }
+    json_decref(texts);
+    return true;
+}
+
+static bool print_prompt(const Record *record, void *chat, Error *err) {
+    if (record->drop_reason)
+        return true;
+    TokenList ids = {0};
+    if (!chat_encode_prompt(chat, record->messages, record->tools, &ids, err)) {
+        free(ids.items);
+        return error_context(err, "%s:%lld", record->file, (long long)record->line);
+    }
+    print_with_ids(json_pack("{sO sO*}", "messages", record->messages, "tools", record->tools), ids);
+    return true;
+}
+
+static bool print_prompts(Chat *chat, const char *path, Error *err) {
+    return records_read((RecordSource){.name = path, .kind = RECORD_PROMPT}, print_prompt, chat, err);
+}
+
+static bool encode(bool (*print)(Chat *, const char *, Error *), const char *folder, const char *path,
+                   Error *err) {
+    /* transformers turns text that spells a special token into that token. */
+    Chat *chat = chat_open(folder, (ChatSettings){.parse_special = true}, err);
+    bool ok = chat && print(chat, path, err);
+    chat_close(chat);
+    return ok;
+}
+
+static bool save_results(const Measurements *results, const char *path, Error *err) {
+    TensorLayout layout = {0};
+    for (const Measured *result = results->items; result < results->items + results->count; result++)
+        tensor_layout_add(&layout, result->name, "F32", result->rows, result->cols > 1 ? result->cols : 0);
+    AtomicFile file;
+    if (!tensor_layout_open(&layout, NULL, path, &file, err))
+        return false;
+    for (const Measured *result = results->items; result < results->items + results->count; result++)
+        fwrite(result->values, sizeof(float), (size_t)(result->rows * result->cols), file.stream);
+    return atomic_file_commit(&file, err);
+}
+
+static bool run_pass(const char *folder, const char *batch_path, const char *device, const char *precision,
+                     const char *out, Error *err) {
+    Backend *backend = backend_open(strcmp(device, "cpu") == 0 ? DEVICE_CPU : DEVICE_CUDA,
+                                    strcmp(precision, "f32") == 0 ? PRECISION_F32 : PRECISION_BF16, err);
+    json_t *batch = backend ? json_read_object(batch_path, err) : NULL;
+    Measurements results = {0};
+    bool ok = batch && measure_pass(&results, backend, folder, json_object_get(batch, "sequences"), err) &&
+              save_results(&results, out, err);
+    measurements_free(&results);
+    json_decref(batch);
+    backend_close(backend);
+    return ok;
+}
+
+static bool dispatch(int count, char **words, Error *err) {
+    if (count == 4 && strcmp(words[1], "texts") == 0)
+        return encode(print_texts, words[2], words[3], err);
+    if (count == 4 && strcmp(words[1], "prompts") == 0)
+        return encode(print_prompts, words[2], words[3], err);
+    if (count == 7 && strcmp(words[1], "pass") == 0)
+        return run_pass(words[2], words[3], words[4], words[5], words[6], err);
+    return error_usage(err, "%s", USAGE);
+}
+
+int main(int count, char **words) {
+    Error err;
+    if (!dispatch(count, words, &err))
+        fatal("%s", err.message);
+    return 0;
+}

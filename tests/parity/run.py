@@ -1,0 +1,103 @@
+"""Compares align with tokenizers, PyTorch, transformers and TRL, and exits with 1 if a check misses.
+
+With no arguments it uses tiny random models and needs no network. See docs/parity.md.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import training
+from gradients import check_gradients
+from greedy import check_greedy
+from models import TINY, configure_peers, write_tiny_model
+from product import FIXTURES, ROOT, Product, flag_each
+from report import Row, print_table
+from token_ids import check_token_ids
+
+CHECKS = ["tokens", "gradients", "training"]
+# In one tiny model, the luck of a few roundings moves the bf16 error by several percent.
+TINY_DRAWS = 8
+TINY_RECIPES = {
+    "llama-gqa-tied": [training.TINY_SFT, training.TINY_DPO, *training.TINY_DPO_VARIANTS],
+    "llama-mha-untied": [training.TINY_SFT],
+    "llama-rope-llama3": [training.TINY_SFT],
+    "qwen2": [training.TINY_SFT, training.TINY_DPO],
+}
+
+
+def existing(text: str) -> Path:
+    if not Path(text).exists():
+        raise argparse.ArgumentTypeError(f"{text} does not exist")
+    return Path(text).resolve()
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--build", type=existing, default=ROOT / "build", help="holds align and align-probe")
+    add("--device", choices=["cpu", "cuda"], default="cpu", help="for align and its peers alike")
+    add("--model", type=existing, help="a model's folder, in place of the tiny models")
+    add("--data", type=existing, nargs="+", default=[FIXTURES / "chats.jsonl"], help="conversations")
+    add("--pairs", type=existing, nargs="+", default=[FIXTURES / "pairs.jsonl"], help="preference pairs")
+    add("--max-length", type=int, default=128, help="of the examples for gradients and training")
+    add("--only", choices=CHECKS, nargs="+", default=CHECKS)
+    add("--greedy", type=existing, metavar="RUN", help="only compare the greedy text of this run's folder")
+    add("--prompts", type=existing, default=FIXTURES / "chats.jsonl", help="for the greedy text")
+    add("--prompt-count", type=int, default=16, help="how many of them")
+    add("--max-new-tokens", type=int, default=32)
+    args = parser.parse_args()
+    if not (args.build / "align-probe").exists():
+        parser.error(f"{args.build} has no align-probe; build it with -DALIGN_TESTS=ON")
+    return args
+
+
+def check_model(
+    product: Product,
+    args: argparse.Namespace,
+    draws: list[Path],
+    recipes: list[training.Recipe],
+    tokens: bool,
+) -> Iterator[Row]:
+    model = draws[0]
+    if tokens and "tokens" in args.only:
+        yield from check_token_ids(product, model, [*args.data, *args.pairs, args.prompts])
+    chats = product.examples(model, args.data, args.max_length)
+    pairs = product.examples(model, args.pairs, args.max_length)
+    if "gradients" in args.only:
+        yield from check_gradients(product, draws, chats[:4] + pairs[:4])
+    for recipe in recipes if "training" in args.only else []:
+        is_sft = recipe.command == "sft"
+        files = flag_each("--data", args.data) if is_sft else flag_each("--pairs", args.pairs)
+        run = product.new_path(recipe.command)
+        options = ("--model", model, "--max-length", args.max_length, "--out", run)
+        product.align_f32(recipe.command, *files, *options, *recipe.flags().split())
+        yield from training.compare_with_trl(product, model, recipe, chats if is_sft else pairs, run)
+        if recipe not in training.TINY_DPO_VARIANTS:
+            yield from check_greedy(product, run, args.prompts, args.prompt_count, args.max_new_tokens)
+
+
+def sections(product: Product, args: argparse.Namespace) -> Iterator[tuple[str, Iterator[Row]]]:
+    if args.greedy:
+        yield "run", check_greedy(product, args.greedy, args.prompts, args.prompt_count, args.max_new_tokens)
+    elif args.model:
+        recipes = [training.REAL_SFT, training.REAL_DPO]
+        yield "model", check_model(product, args, [args.model], recipes, tokens=True)
+    else:
+        for index, (name, changes) in enumerate(TINY.items()):
+            draws = [write_tiny_model(product.new_path(name), changes, seed) for seed in range(TINY_DRAWS)]
+            # They all have the same tokenizer.
+            yield name, check_model(product, args, draws, TINY_RECIPES.get(name, []), tokens=index == 0)
+
+
+def main() -> int:
+    args = parse_arguments()
+    configure_peers()
+    with tempfile.TemporaryDirectory(prefix="align-parity-") as scratch:
+        return 0 if print_table(sections(Product(args.build, args.device, Path(scratch)), args)) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
