@@ -1,43 +1,204 @@
+/* Tries the strictest kind of loop first. docs/detector.md gives the rules in words. */
 #include "repetition/detect.h"
 
-#include <utf8proc.h>
+#include "repetition/detect_drift.h"
 
-typedef LIST(int32_t) Symbols;
+/* Only this much of a text's end is read, which bounds memory and keeps counts within 32 bits. */
+enum { WINDOW_BYTES = 16 << 20 };
 
-/* A character that the end of the text cuts is left out. */
-static Symbols decode(Str text) {
-    Symbols characters = {0};
-    LIST_RESERVE(&characters, (int64_t)text.size + 1);
-    for (size_t at = 0; at < text.size;) {
-        int32_t code;
-        utf8proc_ssize_t size = utf8proc_iterate((const uint8_t *)text.data + at, text.size - at, &code);
-        if (size > 0)
-            characters.items[characters.count++] = code;
-        at += size > 0 ? size : 1;
-    }
-    return characters;
+/* Lengths are in bytes: English and Chinese spend about as many on the same thought. */
+typedef struct {
+    double rounds; /* of the unit, the first included */
+    int64_t bytes; /* after the first round */
+} Evidence;
+
+typedef struct {
+    Evidence exact, counting, drifting;
+    Evidence passage; /* an exact copy too long to be a chorus */
+    Evidence figures; /* asked besides of a unit that is mostly not words, as a grid's row is */
+} Rules;
+
+static const Rules rules_by_ending[] = {
+    [ENDED_AT_CAP] = {.exact = {2, 100},
+                      .counting = {3, 150},
+                      .drifting = {2.5, 200},
+                      .passage = {1.5, 400},
+                      .figures = {20, 100}},
+    [ENDED_UNKNOWN] = {.exact = {3.25, 150},
+                       .counting = {5, 400},
+                       .drifting = {4, 600},
+                       .passage = {2, 800},
+                       .figures = {30, 300}},
+};
+
+/* A loop, in bytes. */
+typedef struct {
+    LoopKind kind;
+    size_t onset, second; /* where the first two rounds start */
+} Span;
+
+static bool suffices(Evidence need, double rounds, int64_t bytes) {
+    return rounds >= need.rounds && bytes >= need.bytes;
 }
 
-Loop loop_detect(Str text, Ending ending) {
-    Symbols symbols = decode(text);
-    int64_t count = symbols.count, longest = 0;
-    const int32_t *last = symbols.items + max_i64(count - 1, 0);
-    int64_t *matched = NEW(int64_t, count + 1);
-    Loop loop = {LOOP_NONE};
-    /* The Z algorithm, from the end backwards. */
+/* The Z algorithm, from the end: result[p] is how many of the last symbols equal those p places earlier.
+ * Inlined so that `width` is a constant. */
+__attribute__((always_inline)) static inline uint32_t *suffix_matches(const void *symbols, int64_t width,
+                                                                      int64_t count) {
+    uint32_t *matched = memory_resize(NULL, count + 1, sizeof *matched);
+    const char *end = (const char *)symbols + count * width;
     for (int64_t period = 1, from = 0, to = 0; period < count; period++) {
         int64_t size = period < to ? min_i64(to - period, matched[period - from]) : 0;
-        while (period + size < count && last[-size] == last[-period - size])
+        while (period + size < count &&
+               memcmp(end - (size + 1) * width, end - (period + size + 1) * width, width) == 0)
             size++;
-        matched[period] = size;
-        if (period + size > to)
-            from = period, to = period + size;
-        if (size >= max_i64(100, period * (ending == ENDED_AT_CAP ? 1 : 2)) && period + size > longest) {
-            longest = period + size;
-            loop = (Loop){LOOP_EXACT, count - longest, period};
+        matched[period] = (uint32_t)size;
+        if (period + size > to) {
+            from = period;
+            to = period + size;
+        }
+    }
+    return matched;
+}
+
+static bool continues_character(char byte) {
+    return ((uint8_t)byte & 0xc0) == 0x80;
+}
+
+static bool is_figures(const Word *unit, int64_t count) {
+    int64_t words = 0, numbers = 0;
+    for (int64_t i = 0; i < count; i++) {
+        words += unit[i].kind == WORD_PLAIN;
+        numbers += unit[i].kind == WORD_NUMBER;
+    }
+    return words == 0 || numbers > 2 * words;
+}
+
+static Span find_exact(Str text, const Rules *rules) {
+    int64_t count = (int64_t)text.size, onset = count, period = 0;
+    uint32_t *matched = suffix_matches(text.data, 1, count);
+    for (int64_t p = 1; p < count; p++) {
+        int64_t start = count - p - matched[p];
+        if (matched[p] < rules->exact.bytes || start >= onset)
+            continue;
+        double rounds = (double)(count - start) / p;
+        if (suffices(rules->exact, rounds, matched[p]) || suffices(rules->passage, rounds, matched[p])) {
+            onset = start;
+            period = p;
         }
     }
     free(matched);
-    free(symbols.items);
-    return loop;
+    if (!period)
+        return (Span){LOOP_NONE};
+    for (int skipped = 0; skipped < 3 && continues_character(text.data[onset]); skipped++)
+        onset++;
+    WordList unit = words_split((Str){text.data + onset, period});
+    bool is_grid = is_figures(unit.items, unit.count) &&
+                   !suffices(rules->figures, (double)(count - onset) / period, count - onset - period);
+    free(unit.items);
+    return (Span){is_grid ? LOOP_NONE : LOOP_EXACT, onset, onset + period};
+}
+
+/* `words` repeat with `period` but for their numbers. A counter moves in even steps; numbers that do not are
+ * data, and many of them make a table. */
+static LoopKind kind_by_numbers(const Word *words, int64_t count, int64_t period) {
+    int64_t changed = 0, uneven = 0, others = 0;
+    for (int64_t i = 2 * period; i < count; i++) {
+        const Word *now = &words[i], *before = now - period, *earlier = before - period;
+        changed += now->symbol != before->symbol;
+        if (now->value - before->value != before->value - earlier->value)
+            uneven++;
+        else
+            others += now->kind != WORD_MARK;
+    }
+    if (3 * uneven > others)
+        return LOOP_NONE;
+    return changed ? LOOP_COUNTING : LOOP_DRIFTING;
+}
+
+static Span find_counting(WordList words, size_t end, const Rules *rules) {
+    int64_t count = words.count, onset = count, period = 0;
+    uint32_t *symbols = memory_resize(NULL, count + 1, sizeof *symbols);
+    for (int64_t i = 0; i < count; i++)
+        symbols[i] = words.items[i].kind == WORD_NUMBER ? 0 : words.items[i].symbol;
+    uint32_t *matched = suffix_matches(symbols, sizeof *symbols, count);
+    for (int64_t p = 1; p <= count / 2; p++) {
+        int64_t start = count - p - matched[p];
+        if (matched[p] >= p && start < onset &&
+            suffices(rules->counting, (double)(count - start) / p, end - words.items[start + p].at)) {
+            onset = start;
+            period = p;
+        }
+    }
+    free(matched);
+    free(symbols);
+    if (!period)
+        return (Span){LOOP_NONE};
+    const Word *unit = words.items + onset;
+    if (is_figures(unit, period) &&
+        !suffices(rules->figures, (double)(count - onset) / period, end - unit[period].at))
+        return (Span){LOOP_NONE};
+    return (Span){kind_by_numbers(unit, count - onset, period), unit->at, unit[period].at};
+}
+
+static Span find_drifting(WordList words, size_t end, const Rules *rules) {
+    Drift drift = drift_measure(words, end);
+    bool loops = suffices(rules->drifting, drift.rounds, drift.stale);
+    return (Span){loops ? LOOP_DRIFTING : LOOP_NONE, drift.onset, drift.second};
+}
+
+/* Without white space at its end, or the U+FFFD that a decoder writes for a cut character. */
+static Str trim_end(Str text) {
+    const Str replacement = str_of("\xef\xbf\xbd");
+    for (;;) {
+        if (text.size && (uint8_t)text.data[text.size - 1] <= ' ')
+            text.size--;
+        else if (str_ends_with(text, replacement))
+            text.size -= replacement.size;
+        else
+            return text;
+    }
+}
+
+static Span find_loop(Str text, const Rules *rules) {
+    Span span = find_exact(text, rules);
+    if (span.kind != LOOP_NONE)
+        return span;
+    Str trimmed = trim_end(text);
+    if ((int64_t)(text.size - trimmed.size) > rules->figures.bytes)
+        return (Span){LOOP_DRIFTING, trimmed.size, trimmed.size + 1};
+    if (trimmed.size < text.size)
+        span = find_exact(trimmed, rules);
+    if (span.kind != LOOP_NONE)
+        return span;
+    WordList words = words_split(trimmed);
+    if (words.count > 1) {
+        words.count--; /* the last word may be cut short */
+        size_t end = words.items[words.count].at;
+        span = find_counting(words, end, rules);
+        if (span.kind == LOOP_NONE)
+            span = find_drifting(words, end, rules);
+    }
+    free(words.items);
+    return span;
+}
+
+static int64_t count_characters(const char *from, const char *to) {
+    int64_t count = 0;
+    for (; from < to; from++)
+        count += !continues_character(*from);
+    return count;
+}
+
+Loop loop_detect(Str text, Ending ending) {
+    const Rules *rules = &rules_by_ending[ending];
+    if ((int64_t)text.size <= rules->exact.bytes)
+        return (Loop){LOOP_NONE};
+    size_t size = min_i64(text.size, WINDOW_BYTES);
+    const char *window = text.data + text.size - size;
+    Span span = find_loop((Str){window, size}, rules);
+    if (span.kind == LOOP_NONE)
+        return (Loop){LOOP_NONE};
+    return (Loop){span.kind, count_characters(text.data, window + span.onset),
+                  count_characters(window + span.onset, window + span.second)};
 }
