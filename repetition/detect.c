@@ -25,10 +25,10 @@ static const Rules rules_by_ending[] = {
                       .passage = {1.5, 400},
                       .figures = {20, 100}},
     [ENDED_UNKNOWN] = {.exact = {3.25, 150},
-                       .counting = {5, 400},
+                       .counting = {5, 250},
                        .drifting = {4, 600},
                        .passage = {2, 800},
-                       .figures = {30, 300}},
+                       .figures = {30, 150}},
 };
 
 /* A loop, in bytes. */
@@ -183,6 +183,25 @@ static Span find_loop(Str text, const Rules *rules) {
     return span;
 }
 
+/* Whether the text breaks off: it neither closes a sentence, nor ends on a line that stood whole before. */
+static bool breaks_off(Str text) {
+    static const char *const closers[] = {".", "!", "?",  "\"", ")",  "|", "`",
+                                          "*", "}", "。", "！", "？", "”", "）"};
+    text = trim_end(text);
+    for (size_t i = 0; i < COUNT_OF(closers); i++)
+        if (str_ends_with(text, str_of(closers[i])))
+            return false;
+    const char *newline = memrchr(text.data, '\n', text.size);
+    if (!newline)
+        return true;
+    Text line = {0};
+    text_append(&line, (Str){newline, text.data + text.size - newline});
+    text_append(&line, str_of("\n"));
+    bool stood_whole = memmem(text.data, text.size, line.data, line.size) != NULL;
+    text_free(&line);
+    return !stood_whole;
+}
+
 static int64_t count_characters(const char *from, const char *to) {
     int64_t count = 0;
     for (; from < to; from++)
@@ -191,12 +210,13 @@ static int64_t count_characters(const char *from, const char *to) {
 }
 
 Loop loop_detect(Str text, Ending ending) {
-    const Rules *rules = &rules_by_ending[ending];
-    if ((int64_t)text.size <= rules->exact.bytes)
+    if (text.size == 0)
         return (Loop){LOOP_NONE};
     size_t size = min_i64(text.size, WINDOW_BYTES);
     const char *window = text.data + text.size - size;
-    Span span = find_loop((Str){window, size}, rules);
+    if (ending == ENDED_UNKNOWN && breaks_off((Str){window, size}))
+        ending = ENDED_AT_CAP;
+    Span span = find_loop((Str){window, size}, &rules_by_ending[ending]);
     if (span.kind == LOOP_NONE)
         return (Loop){LOOP_NONE};
     return (Loop){span.kind, count_characters(text.data, window + span.onset),

@@ -19,9 +19,13 @@ typedef LIST(Phrase) PhraseList;
 static PhraseList phrases_of(WordList words) {
     PhraseList phrases = {0};
     LIST_RESERVE(&phrases, words.count + 1);
-    uint32_t first = 0, bytes = 0;
+    uint32_t first = 0, bytes = 0, last_value = 0;
     for (const Word *word = words.items; word < words.items + words.count; word++) {
-        if (word->kind == WORD_MARK)
+        /* The numbers of a list's items say nothing new. */
+        bool counts_on = word->value && word->value == last_value + 1;
+        if (word->value)
+            last_value = word->value;
+        if (word->kind == WORD_MARK || counts_on)
             continue;
         Phrase *phrase = &phrases.items[phrases.count++];
         *phrase = (Phrase){word->at, word->symbol, word->size};

@@ -89,6 +89,22 @@ TEST(a_closing_chorus_loops_only_at_the_cap) {
     CU_ASSERT_EQUAL(detect(repeated(paragraph, chorus, 3), ENDED_AT_CAP).kind, LOOP_EXACT);
 }
 
+TEST(text_that_breaks_off_is_judged_as_cut) {
+    Text text = repeated(
+        paragraph, "Row the boat home, the lamps are low\nthe nets are full and the west winds blow\n", 3);
+    CU_ASSERT_EQUAL(loop_detect(text_str(&text), ENDED_UNKNOWN).kind, LOOP_NONE);
+    text.size -= strlen(" winds blow\n");
+    CU_ASSERT_EQUAL(detect(text, ENDED_UNKNOWN).kind, LOOP_EXACT);
+}
+
+TEST(a_numbered_list_of_shuffled_items_drifts) {
+    const char *const verbs[] = {"grasp", "acquire", "comprehend"};
+    Text text = {0};
+    for (int i = 1; i <= 100; i++)
+        text_printf(&text, "%d. To %s\n", i, verbs[i * i * i % 101 % 3]);
+    CU_ASSERT_EQUAL(detect(text, ENDED_AT_CAP).kind, LOOP_DRIFTING);
+}
+
 TEST(a_paragraph_that_comes_round_twice_loops_at_the_cap) {
     CU_ASSERT(is_loop(detect(repeated("", paragraph, 2), ENDED_AT_CAP), LOOP_EXACT, 0, sizeof paragraph - 1));
 }
