@@ -21,7 +21,7 @@ typedef struct {
 static const Rules rules_by_ending[] = {
     [ENDED_AT_CAP] = {.exact = {2, 100},
                       .counting = {3, 150},
-                      .drifting = {2.5, 200},
+                      .drifting = {2, 80},
                       .passage = {1.5, 400},
                       .figures = {20, 100}},
     [ENDED_UNKNOWN] = {.exact = {3.25, 150},

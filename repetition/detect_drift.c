@@ -1,7 +1,7 @@
 #include "repetition/detect_drift.h"
 
 enum {
-    PHRASE_BYTES = 12,  /* about three English words, or four Chinese characters */
+    PHRASE_BYTES = 16,  /* about four English words, or six Chinese characters */
     NEW_WORD_COST = 3,  /* so a drifting loop is over three quarters reused */
     LONGEST_NEWS = 100, /* bytes: what says more than this in one stretch has left its loop */
 };
@@ -12,6 +12,7 @@ typedef struct {
     uint32_t symbol, size;
     uint32_t distance; /* in words, back to the phrase's last use; 0 if this is its first */
     uint32_t first;    /* the phrase's first word */
+    bool is_number;
 } Phrase;
 
 typedef LIST(Phrase) PhraseList;
@@ -28,7 +29,7 @@ static PhraseList phrases_of(WordList words) {
         if (word->kind == WORD_MARK || counts_on)
             continue;
         Phrase *phrase = &phrases.items[phrases.count++];
-        *phrase = (Phrase){word->at, word->symbol, word->size};
+        *phrase = (Phrase){word->at, word->symbol, word->size, .is_number = word->kind == WORD_NUMBER};
         for (bytes += word->size; bytes - phrases.items[first].size >= PHRASE_BYTES; first++)
             bytes -= phrases.items[first].size;
         phrase->first = first;
@@ -79,7 +80,7 @@ static int64_t stalest_ending(PhraseList phrases, size_t end, int64_t *stale) {
         else
             longest_news = max_i64(longest_news, news);
         end = word->at;
-        score += word->size;
+        score += word->is_number ? 0 : word->size; /* a grid reuses its numbers */
         if (score > *stale) {
             *stale = score;
             start = i;
