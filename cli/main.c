@@ -1,5 +1,19 @@
+#include <sys/auxv.h>
+#include <unistd.h>
+
 #include "cli/command.h"
 
+/* By default OpenMP's threads spin for milliseconds at each barrier, which makes a step ten times slower as
+ * soon as another program wants a core. The library reads its settings before main(), so a new one takes a
+ * fresh start. */
+static void shorten_spinning(char **argv) {
+    if (getenv("GOMP_SPINCOUNT") || getenv("OMP_WAIT_POLICY") || setenv("GOMP_SPINCOUNT", "3000", 0) != 0)
+        return;
+    execv((const char *)getauxval(AT_EXECFN),
+          argv); // NOLINT(performance-no-int-to-ptr): as getauxval gives it
+}
+
 int main(int argc, char **argv) {
+    shorten_spinning(argv);
     return cli_main(argc, argv);
 }
