@@ -13,7 +13,7 @@ typedef enum {
     OPT_LIST,   /* const json_t *, an array of strings; NULL if it has no value. The flag may be repeated */
 } OptionKind;
 
-typedef struct {
+typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): in the order that tables read best
     const char *name;
     OptionKind kind;
     size_t offset;

@@ -85,7 +85,7 @@ static bool engine_open(Engine *engine, Model *model, Error *err) {
 }
 
 static void free_requests(RequestList *requests) {
-    for (int64_t i = 0; i < requests->count; i++)
+    for (int64_t i = 0; requests->items && i < requests->count; i++)
         free(requests->items[i].text.items);
     free(requests->items);
 }

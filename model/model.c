@@ -79,10 +79,11 @@ static AdamState place_state(Model *model, ParamGroup group, int64_t count) {
 }
 
 static AdamState state_view(AdamState state, int64_t offset, int64_t rows, int64_t cols) {
-    return (AdamState){
-        tensor_view(state.weight, offset, rows, cols), tensor_view(state.master, offset, rows, cols),
-        tensor_view(state.grad, offset, rows, cols), tensor_view(state.mean, offset, rows, cols),
-        tensor_view(state.variance, offset, rows, cols)};
+    Tensor *parts[] = {&state.weight, &state.master, &state.grad, &state.mean, &state.variance};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (parts[i]->data)
+            *parts[i] = tensor_view(*parts[i], offset, rows, cols);
+    return state;
 }
 
 static void place(Model *model) {

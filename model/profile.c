@@ -47,7 +47,8 @@ static int slowest_first(const void *a, const void *b) {
 
 void profile_finish(Backend *backend) {
     Profile *profile = backend->profile;
-    OP(backend, release, profile->probe.data);
+    profile_mark(backend, "release");
+    backend->ops->release(backend, profile->probe.data);
     backend->profile = NULL;
     Entry *entries = profile->entries.items, *end = entries + profile->entries.count;
     qsort(entries, (size_t)profile->entries.count, sizeof *entries, slowest_first);

@@ -33,10 +33,9 @@ static inline int64_t tensor_bytes(Tensor tensor) {
     return tensor_count(tensor) * dtype_size(tensor.dtype);
 }
 
-/* [rows, cols] elements, starting at element `offset`. A tensor that is left out stays left out. */
+/* [rows, cols] elements, starting at element `offset`. */
 static inline Tensor tensor_view(Tensor tensor, int64_t offset, int64_t rows, int64_t cols) {
-    if (tensor.data)
-        tensor.data = (char *)tensor.data + offset * dtype_size(tensor.dtype);
+    tensor.data = (char *)tensor.data + offset * dtype_size(tensor.dtype);
     tensor.rows = rows;
     tensor.cols = cols;
     return tensor;

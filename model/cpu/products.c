@@ -170,7 +170,7 @@ static Operation operation_create(Products *products, dnnl_primitive_desc_t desc
 }
 
 static void operation_run(Products *products, const Operation *operation, void *const data[3]) {
-    for (int i = 0; i < operation->count; i++)
+    for (int i = 0; i < 3 && operation->args[i].memory; i++)
         CHECKED(memory_set_data_handle(operation->args[i].memory, data[i]));
     CHECKED(primitive_execute(operation->primitive, products->stream, operation->count, operation->args));
     CHECKED(stream_wait(products->stream));
