@@ -1,0 +1,108 @@
+"""Measures llama.cpp through its server, which batches continuously. It listens on loopback only."""
+
+import contextlib
+import http.client
+import json
+import os
+import socket
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench.process import Child, Failed, Json, Skipped, read_records, run
+from bench.sides import LlamaCpp, Measurement
+from bench.workload import Setup, Workload
+
+LOOPBACK = "127.0.0.1"
+LOAD_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Install:
+    programs: Path
+    source: Path
+
+    def version(self) -> str:
+        finished = run([self.programs / "llama-server", "--version"]).checked()
+        return "; ".join((finished.out + finished.err).strip().splitlines()[-2:])
+
+
+def convert(setup: Setup, install: Install, weights: str) -> Path:
+    path = setup.work / f"model-{weights}.gguf"
+    if not path.exists():
+        converter = install.source / "convert_hf_to_gguf.py"
+        run([sys.executable, "-B", converter, setup.model, "--outtype", weights, "--outfile", path]).checked()
+    return path
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+def request(port: int, path: str, body: Json | None = None) -> Any:
+    with contextlib.closing(http.client.HTTPConnection(LOOPBACK, port)) as connection:
+        connection.request("POST" if body else "GET", path, json.dumps(body) if body else None)
+        response = connection.getresponse()
+        reply = response.read()
+    if response.status != http.HTTPStatus.OK:
+        raise Failed(f"llama-server answered {response.status}: {reply!r}")
+    return json.loads(reply)
+
+
+def await_model(server: Child, port: int) -> None:
+    deadline = time.monotonic() + LOAD_SECONDS
+    while server.running() and time.monotonic() < deadline:
+        with contextlib.suppress(ConnectionError, Failed):
+            request(port, "/health")
+            return
+        time.sleep(0.2)
+    server.stop()
+    server.wait().checked()
+    raise Failed("llama-server ended before it had loaded the model")
+
+
+def complete(port: int, prompts: list[list[int]], cap: int) -> list[Json]:
+    # One short sampler, and no penalties: greedy at the least cost.
+    greedy = {"temperature": 0, "top_k": 1, "samplers": ["top_k"]}
+    replies = request(port, "/completion", {"prompt": prompts, "n_predict": cap, **greedy})
+    return list(replies) if isinstance(replies, list) else [replies]
+
+
+def measure(setup: Setup, workload: Workload, side: LlamaCpp, install: Install | None) -> Measurement:
+    if install is None:
+        raise Skipped("give --llama-bin and --llama-source")
+    lines = read_records(workload.ids)
+    prompts, cap = [line["input_ids"] for line in lines], lines[0]["max_new_tokens"]
+    slots, port = workload.batch_size or 64, free_port()
+    flags: list[object] = ["--model", convert(setup, install, side.weights), "--parallel", slots]
+    flags += ["--ctx-size", slots * (max(map(len, prompts)) + cap + 2), "--ubatch-size", side.micro_batch]
+    flags += ["--flash-attn", "on" if side.flash else "off", "--spec-type", side.drafts]
+    flags += ["--kv-unified" if side.unified else "--no-kv-unified", "--cache-ram", 0]
+    flags += ["--cache-type-k", side.cache, "--cache-type-v", side.cache]
+    flags += [
+        "--threads",
+        len(os.sched_getaffinity(0)),
+        "--host",
+        LOOPBACK,
+        "--port",
+        port,
+        "--offline",
+        "--no-webui",
+    ]
+    with Child([install.programs / "llama-server", *flags]) as server:
+        await_model(server, port)
+        complete(port, [prompts[0][:2]], 2)
+        started = time.perf_counter()
+        replies = complete(port, prompts, cap)
+        seconds = time.perf_counter() - started
+    return Measurement(
+        sum(reply["tokens_predicted"] - (reply["stop_type"] == "eos") for reply in replies),
+        seconds,
+        server.command,
+        server.peak_bytes,
+        answers={str(reply["index"]): reply["content"] for reply in replies},
+    )
