@@ -18,8 +18,9 @@ FAMILIES = {
     "attention": ["attention", "cache"],
     "loss and sampling": ["logprobs", "groups", "pair", "sample"],
     "optimizer": ["adamw", "squares", "stochastic"],
-    "memory": ["load", "allocate", "release", "zero", "available", "pack"],
 }
+# These have no share: the host's time to load and save the model is booked to them.
+TRANSFERS = {"upload", "download", "allocate", "release", "available_bytes", "pack_weight"}
 
 
 @dataclass(frozen=True)
@@ -99,9 +100,10 @@ def profile(setup: workload.Setup, work: workload.Workload) -> Row:
         row.status, row.note = "failed" if isinstance(problem, Failed) else "skipped", str(problem)
         return row
     shares: dict[str, float] = collections.defaultdict(float)
-    for name, spent in seconds.items():
+    computing = {name: spent for name, spent in seconds.items() if name not in TRANSFERS}
+    for name, spent in computing.items():
         matches = (family for family, words in FAMILIES.items() if any(word in name for word in words))
-        shares[next(matches, "elementwise")] += spent / sum(seconds.values())
+        shares[next(matches, "elementwise")] += spent / sum(computing.values())
     row.note = ", ".join(
         f"{name} {shares[name]:.0%}" for name in sorted(shares, key=lambda name: -shares[name])
     )

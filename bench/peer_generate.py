@@ -41,8 +41,8 @@ def answer_batch(model: Any, batch: list[Json], cap: int) -> Answers:
 def in_batches(model: Any, prompts: list[Json], side: Transformers, watch: Stopwatch) -> Answers:
     batches = sorted_batches(prompts, side.batch_size, side.sample)
     caps = [max(prompt["max_new_tokens"] for prompt in batch) for batch in batches]
-    if side.cache == "static":
-        model.generation_config.cache_implementation = "static"
+    model.generation_config.cache_implementation = side.cache
+    if side.cache == "static" and model.device.type == "cuda":
         for batch, cap in zip(batches, caps, strict=True):  # compiles each shape
             answer_batch(model, batch, cap)
     else:
