@@ -24,7 +24,7 @@ FILE_FLAGS = {"sft": "data", "dpo": "pairs", "generate": "prompts"}
 
 
 def make_parser() -> argparse.ArgumentParser:
-    peers = [f"  {job:9}{name:14}{side}" for job, sides in PEERS.items() for name, side in sides.items()]
+    peers = [f"  {job:9}{name:17}{side}" for job, sides in PEERS.items() for name, side in sides.items()]
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description=__doc__,
@@ -52,7 +52,7 @@ def make_parser() -> argparse.ArgumentParser:
         add(flag, type=positive, default=default, metavar="N", help=f"{meaning} (default: {default})")
     add("--seed", type=int, default=0, help="of the choice of examples")
     add("--align", type=existing, default=str(ROOT / "build/align"), help="(default: build/align)")
-    add("--llama-bin", type=existing, metavar="DIR", help="has llama-server, built for this processor")
+    add("--llama-bin", type=existing, metavar="DIR", help="its programs, built for this processor")
     add("--llama-source", type=existing, metavar="DIR", help="has convert_hf_to_gguf.py")
     add("--out", type=Path, default=ROOT / "build/bench.json", help="(default: build/bench.json)")
     return parser

@@ -98,6 +98,8 @@ def check_against(row: Row, result: Measurement, first: Measurement, workload: W
         ours_loss, loss = first.first_loss or float("nan"), result.first_loss or float("nan")
         if not abs(loss - ours_loss) <= LOSS_TOLERANCE * ours_loss:
             row.status, row.note = "failed", f"its first loss is not align's {ours_loss:.4f}"
+    elif not result.answers:
+        row.note += "; not the prompts, but one full batch of their mean length, run to the cap"
     elif len(result.answers) < workload.examples:
         row.note += f"; a sample of {len(result.answers)} prompts"
     elif not workload.forced_lengths and result is not first:

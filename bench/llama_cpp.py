@@ -1,4 +1,4 @@
-"""Measures llama.cpp through its server, which batches continuously. It listens on loopback only."""
+"""Measures llama.cpp through its server, on loopback only, or through its own benchmark."""
 
 import contextlib
 import http.client
@@ -72,28 +72,9 @@ def complete(port: int, prompts: list[list[int]], cap: int) -> list[Json]:
     return list(replies) if isinstance(replies, list) else [replies]
 
 
-def measure(setup: Setup, workload: Workload, side: LlamaCpp, install: Install | None) -> Measurement:
-    if install is None:
-        raise Skipped("give --llama-bin and --llama-source")
-    lines = read_records(workload.ids)
-    prompts, cap = [line["input_ids"] for line in lines], lines[0]["max_new_tokens"]
-    slots, port = workload.batch_size or 64, free_port()
-    flags: list[object] = ["--model", convert(setup, install, side.weights), "--parallel", slots]
-    flags += ["--ctx-size", slots * (max(map(len, prompts)) + cap + 2), "--ubatch-size", side.micro_batch]
-    flags += ["--flash-attn", "on" if side.flash else "off", "--spec-type", side.drafts]
-    flags += ["--kv-unified" if side.unified else "--no-kv-unified", "--cache-ram", 0]
-    flags += ["--cache-type-k", side.cache, "--cache-type-v", side.cache]
-    flags += [
-        "--threads",
-        len(os.sched_getaffinity(0)),
-        "--host",
-        LOOPBACK,
-        "--port",
-        port,
-        "--offline",
-        "--no-webui",
-    ]
-    with Child([install.programs / "llama-server", *flags]) as server:
+def through_server(command: list[object], prompts: list[list[int]], cap: int) -> Measurement:
+    port = free_port()
+    with Child([*command, "--host", LOOPBACK, "--port", port, "--offline", "--no-webui"]) as server:
         await_model(server, port)
         complete(port, [prompts[0][:2]], 2)
         started = time.perf_counter()
@@ -106,3 +87,30 @@ def measure(setup: Setup, workload: Workload, side: LlamaCpp, install: Install |
         server.peak_bytes,
         answers={str(reply["index"]): reply["content"] for reply in replies},
     )
+
+
+def through_own_benchmark(command: list[object], prompt_length: int, cap: int, slots: int) -> Measurement:
+    sizes = ["-npp", prompt_length, "-ntg", cap, "-npl", slots]
+    finished = run([*command, *sizes, "--output-format", "jsonl"]).checked()
+    seconds = json.loads(finished.out.strip().split("\n")[-1])["t"]
+    return Measurement(slots * cap, seconds, finished.command, finished.peak_bytes)
+
+
+def measure(setup: Setup, workload: Workload, side: LlamaCpp, install: Install | None) -> Measurement:
+    if install is None:
+        raise Skipped("give --llama-bin and --llama-source")
+    lines = read_records(workload.ids)
+    prompts, cap = [line["input_ids"] for line in lines], lines[0]["max_new_tokens"]
+    slots = workload.batch_size or 64
+    flags: list[object] = ["--model", convert(setup, install, side.weights)]
+    flags += ["--ctx-size", slots * (max(map(len, prompts)) + cap + 2), "--ubatch-size", side.micro_batch]
+    flags += ["--flash-attn", "on" if side.flash else "off", "--threads", len(os.sched_getaffinity(0))]
+    flags += ["--kv-unified" if side.unified else "--no-kv-unified"]
+    flags += ["--cache-type-k", side.cache, "--cache-type-v", side.cache]
+    if side.ideal:
+        mean_length = sum(map(len, prompts)) // len(prompts)
+        return through_own_benchmark(
+            [install.programs / "llama-batched-bench", *flags], mean_length, cap, slots
+        )
+    flags += ["--parallel", slots, "--spec-type", side.drafts, "--cache-ram", 0]
+    return through_server([install.programs / "llama-server", *flags], prompts, cap)

@@ -54,6 +54,7 @@ class LlamaCpp:
     unified: bool = False  # one KV buffer for all slots
     drafts: str = "none"  # a --spec-type, such as ngram-simple
     micro_batch: int = 512
+    ideal: bool = False  # its own benchmark: one full batch of made-up prompts, with no server or sampling
 
 
 Side = Align | Trl | PyTorch | Transformers | LlamaCpp
@@ -69,9 +70,13 @@ PEERS: dict[str, dict[str, Side]] = {
         "trl-defaults": Trl(accumulate=1, checkpointing=True, tcmalloc=False),
         "pytorch": PyTorch(compile=True),
     },
-    "generate": {"transformers": Transformers(), "llama.cpp": LlamaCpp()},
+    "generate": {
+        "transformers": Transformers(),
+        "llama.cpp": LlamaCpp(),
+        "llama.cpp-ideal": LlamaCpp(ideal=True),
+    },
 }
-DEFAULT_PEERS = ["trl", "pytorch", "transformers", "llama.cpp"]
+DEFAULT_PEERS = ["trl", "pytorch", "transformers", "llama.cpp", "llama.cpp-ideal"]
 
 
 def parse_peer(job: str, text: str) -> Side | None:
