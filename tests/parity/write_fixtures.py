@@ -61,8 +61,8 @@ def write_autocast_error(folder: Path) -> None:
     forests = [small_forest(draw) for draw in range(BF16_DRAWS)]
     errors = [
         bf16_errors(
-            torch_pass(folder, "cpu", forest, autocast=True),
-            torch_pass(folder, "cpu", forest, autocast=False),
+            torch_pass(folder, "cpu", forest, "autocast"),
+            torch_pass(folder, "cpu", forest, "f32"),
         )
         for forest in forests
     ]
@@ -73,7 +73,7 @@ def write_autocast_error(folder: Path) -> None:
 def write_model(name: str, changes: Json) -> None:
     folder = write_tiny_model(FIXTURES / name, changes)
     sequences = small_forest(0)
-    save_file(torch_pass(folder, "cpu", sequences, autocast=False), folder / "expected.safetensors")
+    save_file(torch_pass(folder, "cpu", sequences, "f32"), folder / "expected.safetensors")
     prompts = [
         sequence["input_ids"][:length] for sequence, length in zip(sequences, (20, 3, 11, 5), strict=True)
     ]
