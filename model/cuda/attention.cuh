@@ -53,20 +53,15 @@ template <typename T> struct Attention {
         return (int64_t)head * rows + row;
     }
 
-    /* The lowest tile with a key that a query from `first_query` on may see. The whole block calls it. */
-    __device__ int first_key(int first_query) const {
-        int own = first_query / FOREST_TILE, first = own;
-        UNROLLED_BY_4
-        for (int tile = threadIdx.x; tile < own; tile += blockDim.x)
-            first = min(first, tile_end[tile] > first_query ? tile : own);
-        return block_reduce(first, Min()) * FOREST_TILE;
-    }
-
-    /* The same from `key` on, which passes over the branches that closed before `first_query`. */
+    /* Moves `key` past the tiles whose branches all closed before `first_query`. The whole warp calls it and
+     * searches together, since a prefix that a batch shares may lie hundreds of tiles above the next key. */
     __device__ int skip_unseen(int key, int first_query) const {
-        while (key < first_query && tile_end[key / FOREST_TILE] <= first_query)
-            key = (key / FOREST_TILE + 1) * FOREST_TILE;
-        return key;
+        for (int base = key / FOREST_TILE;; base += WARP) {
+            int tile = base + lane_index();
+            bool open = tile * FOREST_TILE >= first_query || tile_end[tile] > first_query;
+            if (unsigned lanes = __ballot_sync(ALL_LANES, open))
+                return max(key, (base + __ffs((int)lanes) - 1) * FOREST_TILE);
+        }
     }
 };
 

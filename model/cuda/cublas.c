@@ -30,11 +30,13 @@ static void lt_check(cublasStatus_t status, const char *function) {
 /* By cuBLASLt's names. D is the result, and the addend C shares its layout, as adding in place requires. */
 enum { A, B, D, LAYOUTS, C = LAYOUTS, OPERANDS };
 
+typedef struct {
+    int64_t rows, cols, dtype, alignment;
+} Operand;
+
 /* All that the choice of an algorithm depends on. No padding, since it is compared as bytes. */
 typedef struct {
-    struct {
-        int64_t rows, cols, dtype, alignment;
-    } operand[OPERANDS];
+    Operand operand[OPERANDS];
     int64_t form;
 } Problem;
 
@@ -118,6 +120,15 @@ static cublasLtMatmulPreference_t preference_for(const Problem *problem) {
     return preference;
 }
 
+static void fail_to_plan(const Problem *problem, cublasStatus_t status) {
+    const Operand *a = &problem->operand[B], *b = &problem->operand[A], *out = &problem->operand[D];
+    fatal(
+        "the GPU failed: cuBLASLt cannot multiply %s [%lld, %lld] and [%lld, %lld] into %s [%lld, %lld]: %s",
+        dtype_name((DType)a->dtype), (long long)a->rows, (long long)a->cols, (long long)b->rows,
+        (long long)b->cols, dtype_name((DType)out->dtype), (long long)out->rows, (long long)out->cols,
+        lt.GetStatusString(status));
+}
+
 /* Takes the heuristic's first choice: choosing by timing would differ from run to run. */
 static Plan *plan_new(cublasLtHandle_t handle, const Problem *problem) {
     Plan *plan = NEW(Plan, 1);
@@ -126,10 +137,14 @@ static Plan *plan_new(cublasLtHandle_t handle, const Problem *problem) {
     cublasLtMatmulPreference_t preference = preference_for(problem);
     cublasLtMatmulHeuristicResult_t best;
     int found = 0;
-    LT(MatmulAlgoGetHeuristic, handle, plan->operation, plan->layout[A], plan->layout[B], plan->layout[D],
-       plan->layout[D], preference, 1, &best, &found);
+    cublasStatus_t status =
+        lt.MatmulAlgoGetHeuristic(handle, plan->operation, plan->layout[A], plan->layout[B], plan->layout[D],
+                                  plan->layout[D], preference, 1, &best, &found);
     LT(MatmulPreferenceDestroy, preference);
-    lt_check(found ? best.state : CUBLAS_STATUS_NOT_SUPPORTED, "MatmulAlgoGetHeuristic");
+    if (status == CUBLAS_STATUS_SUCCESS)
+        status = found ? best.state : CUBLAS_STATUS_NOT_SUPPORTED;
+    if (status != CUBLAS_STATUS_SUCCESS)
+        fail_to_plan(problem, status);
     plan->algorithm = best.algo;
     size_t written;
     if (lt.MatmulAlgoCapGetAttribute(&plan->algorithm, CUBLASLT_ALGO_CAP_OUT_OF_PLACE_RESULT_SUPPORT,
@@ -171,7 +186,7 @@ void cuda_matmul(Backend *backend, Tensor out, Tensor a, Tensor b, MatmulForm fo
         if (addend.data)
             cuda_convert(backend, out, addend);
         else
-            OP(backend, zero, out);
+            backend->ops->zero(backend, out);
         return;
     }
     CudaBackend *cuda = cuda_of(backend);

@@ -196,6 +196,7 @@ enum class Cover { NOTHING, PART, ALL };
 template <int STEP, int D> struct KeyStep {
     Tile<STEP, D> keys, values;
     int32_t end[STEP]; /* 0 past the last row */
+    int first_key;     /* -1 after the last step. Kept here, as there is no register to spare */
 
     __device__ __forceinline__ void fetch(const Attention<bf16> &a, int first, int kv_head) {
         const Heads &heads = a.heads;
@@ -206,7 +207,7 @@ template <int STEP, int D> struct KeyStep {
             copy_async_4(&end[own], a.end + first + (own < rows ? own : 0), own < rows);
     }
 
-    __device__ __forceinline__ Cover cover(int first_key, int first_query, int last_query) const {
+    __device__ __forceinline__ Cover cover(int first_query, int last_query) const {
         bool some = false, all = true;
         UNROLLED
         for (int i = 0; i < STEP; i += WARP) {
@@ -219,8 +220,7 @@ template <int STEP, int D> struct KeyStep {
                                              : Cover::NOTHING;
     }
 
-    template <int M>
-    __device__ __forceinline__ void mask(Fragments<M, STEP> &scores, int first_key, int first_query) const {
+    template <int M> __device__ __forceinline__ void mask(Fragments<M, STEP> &scores, int first_query) const {
         scores.for_each([&](float &score, int line, int place) {
             int query = first_query + row_of(line);
             if (query < first_key + col_of(place) || query >= end[col_of(place)])
@@ -248,25 +248,31 @@ template <int M> struct QueryBlock {
     template <int STEP, int D, typename Use>
     __device__ __forceinline__ void sweep(const Attention<bf16> &a, Tile<ROWS, D> &queries,
                                           KeyStep<STEP, D> (&steps)[2], Use use) const {
-        int kv_head = head / a.heads.group, stop = min(first + ROWS, a.rows), key = a.first_key(first);
-        steps[0].fetch(a, key, kv_head);
-        for (int turn = 0; key < stop; turn ^= 1) {
-            int next = a.skip_unseen(key + STEP, first);
+        auto start = [&](KeyStep<STEP, D> &step, int from) {
+            int key = a.skip_unseen(from, first);
+            bool any = key < min(first + ROWS, a.rows);
+            if (threadIdx.x == 0)
+                step.first_key = any ? key : -1;
+            if (any)
+                step.fetch(a, key, head / a.heads.group);
+        };
+        start(steps[0], 0);
+        for (int turn = 0;; turn ^= 1) {
             copy_commit();
             copy_wait<0>();
             __syncthreads(); /* this step has arrived, and every warp has left the one before */
-            if (next < stop)
-                steps[turn ^ 1].fetch(a, next, kv_head);
             const KeyStep<STEP, D> &step = steps[turn];
-            Cover cover = step.cover(key, warp_first, warp_first + 16 * M - 1);
+            if (step.first_key < 0)
+                return;
+            start(steps[turn ^ 1], step.first_key + STEP);
+            Cover cover = step.cover(warp_first, warp_first + 16 * M - 1);
             if (cover != Cover::NOTHING) {
                 Fragments<M, STEP> scores;
                 multiply_transposed(scores, queries.elements + warp_index() * 16 * M * D, step.keys);
                 if (cover == Cover::PART)
-                    step.mask(scores, key, warp_first);
+                    step.mask(scores, warp_first);
                 use(step, scores);
             }
-            key = next;
         }
     }
 };

@@ -137,72 +137,147 @@ template <int D> DEVICE void write_part(float *to, int stride, int rows, int siz
     });
 }
 
-/* Block row y takes every gridDim.y-th head of the group. Unless it is the only one, it leaves its sums as
- * part y of `parts` [gridDim.y, N, kv_width]. */
+/* A tile's work is a run of steps: all its queries, for one head of the group after another. */
+template <int STEP> DEVICE int steps_per_head(const Attention<bf16> &a, int tile) {
+    return (a.tile_end[tile] - tile * FOREST_TILE + STEP - 1) / STEP;
+}
+
+/* The tile of a prefix that a batch shares has hundreds of times the work of the others, and the card would
+ * wait for its one block. So long runs are cut into pieces, which leave their sums in the scratch. */
+struct Pieces {
+    int most;
+    int32_t *first_of; /* [tiles + 1]; a tile that stays whole has none */
+    int32_t *tile_of;  /* [most] */
+    float *sums;       /* [most, FOREST_TILE, kv_width] */
+
+    __device__ int count_of(int tile) const {
+        return first_of[tile + 1] - first_of[tile];
+    }
+};
+
+/* One block, in which each thread takes neighbouring tiles. A run that is cut has fewer than twice as many
+ * pieces as whole lengths, so there are never more than `most`. */
+template <int STEP> static __global__ void cut_kernel(Attention<bf16> a, Pieces pieces, int tiles) {
+    constexpr int SHORTEST = 4;
+    __shared__ int of_thread[BLOCK];
+    int share = (tiles + BLOCK - 1) / BLOCK, first = (int)threadIdx.x * share,
+        stop = min(first + share, tiles);
+    int64_t total = 0;
+    for (int tile = first; tile < stop; tile++)
+        total += steps_per_head<STEP>(a, tile);
+    total = block_reduce(total, Sum()) * a.heads.group;
+    int length = pieces.most < 2 ? INT32_MAX : max((int)(2 * total / pieces.most) + 1, SHORTEST);
+    auto count_of = [&](int tile) {
+        int steps = steps_per_head<STEP>(a, tile) * a.heads.group;
+        return steps > length ? (steps - 1) / length + 1 : 0;
+    };
+    int own = 0, piece = 0;
+    for (int tile = first; tile < stop; tile++)
+        own += count_of(tile);
+    of_thread[threadIdx.x] = own;
+    __syncthreads();
+    for (unsigned earlier = 0; earlier < threadIdx.x; earlier++)
+        piece += of_thread[earlier];
+    for (int tile = first; tile < stop; tile++) {
+        pieces.first_of[tile] = piece;
+        for (int left = count_of(tile); left > 0; left--)
+            pieces.tile_of[piece++] = tile;
+    }
+    if (threadIdx.x == BLOCK - 1)
+        pieces.first_of[tiles] = piece;
+}
+
+/* Passes part `part` of `parts` of the tile's run by the warp's keys. */
 template <int D, int STEP>
-static __global__ void __launch_bounds__(FLASH_THREADS, 2)
-    d_key_value_kernel(Attention<bf16> a, float *parts) {
-    auto &shared = *static_cast<KeyShared<D, STEP> *>(dynamic_shared());
-    const Heads &heads = a.heads;
-    int kv_head = (int)(blockIdx.x % heads.kv_heads), tile = (int)(blockIdx.x / heads.kv_heads);
-    int first = tile * FOREST_TILE, stop = a.tile_end[tile];
-    shared.keys.fetch(a.qkv + heads.key_at(first, kv_head), heads.qkv_stride, a.rows - first, heads.key_size);
-    shared.values.fetch(a.qkv + heads.value_at(first, kv_head), heads.qkv_stride, a.rows - first,
-                        heads.value_size);
-    int head = kv_head * heads.group + (int)blockIdx.y, last_head = (kv_head + 1) * heads.group - 1;
-    shared.steps[0].fetch(a, first, head);
-    KeyRows<D> own(a, first + warp_index() * 16);
-    for (int query = first, turn = 0; head <= last_head; turn ^= 1) {
+DEVICE void sweep_queries(const Attention<bf16> &a, KeyShared<D, STEP> &shared, KeyRows<D> &own, int tile,
+                          int kv_head, int part, int parts) {
+    int first = tile * FOREST_TILE, stop = a.tile_end[tile], per_head = steps_per_head<STEP>(a, tile);
+    int64_t steps = per_head * a.heads.group;
+    int begin = (int)(steps * part / parts), left = (int)(steps * (part + 1) / parts) - begin;
+    int head = kv_head * a.heads.group + begin / per_head, query = first + begin % per_head * STEP;
+    shared.steps[0].fetch(a, query, head);
+    for (int turn = 0; left > 0; left--, turn ^= 1) {
         int next = query + STEP < stop ? query + STEP : first;
-        if (next == first)
-            head += (int)gridDim.y;
+        head += next == first;
         copy_commit();
         copy_wait<0>();
         __syncthreads();
-        if (head <= last_head)
+        if (left > 1)
             shared.steps[turn ^ 1].fetch(a, next, head);
-        own.absorb(shared, shared.steps[turn], query, heads.exponent_scale);
+        own.absorb(shared, shared.steps[turn], query, a.heads.exponent_scale);
         query = next;
     }
+}
+
+/* For each KV head, a block to every possible piece, and then one to every tile that may have stayed whole.
+ */
+template <int D, int STEP>
+static __global__ void __launch_bounds__(FLASH_THREADS, 2)
+    d_key_value_kernel(Attention<bf16> a, Pieces pieces, int tiles) {
+    auto &shared = *static_cast<KeyShared<D, STEP> *>(dynamic_shared());
+    const Heads &heads = a.heads;
+    int kv_head = (int)(blockIdx.x % heads.kv_heads), piece = (int)(blockIdx.x / heads.kv_heads);
+    bool whole = piece >= pieces.most;
+    if (whole ? pieces.count_of(piece - pieces.most) > 0 : piece >= pieces.first_of[tiles])
+        return;
+    int tile = whole ? piece - pieces.most : pieces.tile_of[piece], first = tile * FOREST_TILE;
+    shared.keys.fetch(a.qkv + heads.key_at(first, kv_head), heads.qkv_stride, a.rows - first, heads.key_size);
+    shared.values.fetch(a.qkv + heads.value_at(first, kv_head), heads.qkv_stride, a.rows - first,
+                        heads.value_size);
+    KeyRows<D> own(a, first + warp_index() * 16);
+    sweep_queries(a, shared, own, tile, kv_head, whole ? 0 : piece - pieces.first_of[tile],
+                  whole ? 1 : pieces.count_of(tile));
 
     own.d_key.for_each([&](float &value, int, int) { value *= heads.scale; });
     int rows = a.rows - own.first, width = kv_width(heads);
-    if (gridDim.y == 1) {
+    if (whole) {
         write_rows(a.d_qkv + heads.key_at(own.first, kv_head), heads.qkv_stride, rows, heads.key_size,
                    own.d_key, shared.keys);
         write_rows(a.d_qkv + heads.value_at(own.first, kv_head), heads.qkv_stride, rows, heads.value_size,
                    own.d_value, shared.values);
     } else {
-        float *part = parts + ((int64_t)blockIdx.y * a.rows + own.first) * width;
+        float *part = pieces.sums + (piece * FOREST_TILE + warp_index() * 16) * width;
         write_part(part + kv_head * heads.key_size, width, rows, heads.key_size, own.d_key);
         write_part(part + heads.kv_heads * heads.key_size + kv_head * heads.value_size, width, rows,
                    heads.value_size, own.d_value);
     }
 }
 
-static __global__ void join_parts_kernel(Attention<bf16> a, const float *parts, int count) {
+/* The blocks of a tile's first piece add up all its pieces, in order. */
+static __global__ void join_pieces_kernel(Attention<bf16> a, Pieces pieces, int tiles) {
     constexpr int W = per_vector<float>();
-    int width = kv_width(a.heads), col = item_in_row() * W;
-    if (col >= width)
+    int first = (int)blockIdx.x, width = kv_width(a.heads), at = item_in_row() * W;
+    if (first >= pieces.first_of[tiles] || at >= FOREST_TILE * width)
+        return;
+    int tile = pieces.tile_of[first], row = tile * FOREST_TILE + at / width, stop = pieces.first_of[tile + 1];
+    if (first != pieces.first_of[tile] || row >= a.rows)
         return;
     Pack<float, W> sum = {};
-    for (int64_t part = 0; part < count; part++)
-        add_to(sum, load<W>(parts + (part * a.rows + blockIdx.x) * width + col));
-    store(a.d_qkv + a.heads.key_at(blockIdx.x, 0) + col, sum);
+    UNROLLED_BY_4
+    for (int piece = first; piece < stop; piece++)
+        add_to(sum, load<W>(pieces.sums + piece * FOREST_TILE * width + at));
+    store(a.d_qkv + a.heads.key_at(row, 0) + at % width, sum);
 }
 
-/* With few KV heads there are too few blocks, of too unequal lengths, to keep the card busy. The group is
- * then shared out, as far as the scratch allows. */
+/* As far as the scratch allows, no block gets over an eighth of a processor's share of the work. */
+static Pieces place_pieces(const CudaBackend *cuda, const Heads &heads, int64_t tiles) {
+    int64_t words = SCRATCH_BYTES / sizeof(float), piece_words = FOREST_TILE * kv_width(heads);
+    int64_t most =
+        min_i64(2 * ceil_div(8 * cuda->processors, heads.kv_heads), (words - tiles - 1) / (piece_words + 1));
+    int32_t *first_of = static_cast<int32_t *>(cuda->scratch) + most * piece_words;
+    return {(int)most, first_of, first_of + tiles + 1, static_cast<float *>(cuda->scratch)};
+}
+
 template <int D, int STEP> static void launch_d_key_value(Backend *backend, const Attention<bf16> &a) {
-    CudaBackend *cuda = cuda_of(backend);
-    int64_t blocks = ceil_div(a.rows, FOREST_TILE) * a.heads.kv_heads;
-    int64_t room = SCRATCH_BYTES / (sizeof(float) * a.rows * kv_width(a.heads));
-    int64_t parts = max_i64(min_i64(min_i64(ceil_div(8 * cuda->processors, blocks), a.heads.group), room), 1);
-    launch(backend, d_key_value_kernel<D, STEP>, {blocks, parts, FLASH_THREADS, sizeof(KeyShared<D, STEP>)},
-           a, cuda->scratch);
-    if (parts > 1)
-        launch(backend, join_parts_kernel, grid_of_rows(a.rows, kv_width(a.heads) / per_vector<float>()), a,
-               cuda->scratch, parts);
+    int64_t tiles = ceil_div(a.rows, FOREST_TILE);
+    Pieces pieces = place_pieces(cuda_of(backend), a.heads, tiles);
+    launch(backend, cut_kernel<STEP>, {1, 1, BLOCK}, a, pieces, tiles);
+    launch(backend, d_key_value_kernel<D, STEP>,
+           {(pieces.most + tiles) * a.heads.kv_heads, 1, FLASH_THREADS, sizeof(KeyShared<D, STEP>)}, a,
+           pieces, tiles);
+    launch(backend, join_pieces_kernel,
+           grid_of_rows(pieces.most, FOREST_TILE * kv_width(a.heads) / per_vector<float>()), a, pieces,
+           tiles);
 }
 
 template <int D, int M, int STEP> static void launch_d_query(Backend *backend, const Attention<bf16> &a) {

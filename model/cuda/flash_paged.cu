@@ -1,6 +1,8 @@
 /* Decoding attention on tensor cores. A block takes one row and one KV head, with the query heads of its
  * group as the 16 rows of a product, so the cache is read once. Its warps share out the pages, each with its
- * own queue of copies, and join their softmaxes at the end. A row's result does not depend on the batch. */
+ * own queue of copies, and join their softmaxes at the end. When few rows would leave the card idle,
+ * several blocks share out a row's pages too. Their number depends on shapes alone, so a graph can hold it.
+ */
 #include "model/cuda/flash.cuh"
 
 constexpr int HEADS_AT_ONCE = 16;
@@ -33,40 +35,54 @@ template <int D> DEVICE void publish(WarpResult<D> &result, RunningSoftmax<1, D>
     }
 }
 
-/* Four elements of a head's output, from `d` on. */
-template <int D, int STAGES>
-DEVICE Pack<float, 4> join_warps(const PagedShared<D, STAGES> &shared, int head, int d) {
+/* Four elements of a head's output, over some of its keys. */
+struct Partial {
+    Pack<float, 4> weighted = {};
     float top = NO_SCORE, sum = 0;
-    UNROLLED
-    for (const auto &warp : shared.of_warp)
-        top = max(top, warp.result.top[head]);
-    Pack<float, 4> out = {};
-    UNROLLED
-    for (const auto &warp : shared.of_warp) {
-        float weight = fast_exp2(warp.result.top[head] - top);
-        auto part = load<4>(&warp.result.weighted[head][d]);
-        sum += weight * warp.result.sum[head];
+
+    __device__ __forceinline__ void join(Partial other) {
+        float highest = max(top, other.top);
+        float own_weight = fast_exp2(top - highest), other_weight = fast_exp2(other.top - highest);
         UNROLLED
         for (int i = 0; i < 4; i++)
-            out[i] += weight * part[i];
+            weighted[i] = own_weight * weighted[i] + other_weight * other.weighted[i];
+        sum = own_weight * sum + other_weight * other.sum;
+        top = highest;
     }
-    UNROLLED
-    for (int i = 0; i < 4; i++)
-        out[i] = sum == 0 ? 0 : __fdividef(out[i], sum);
-    return out;
-}
+
+    __device__ __forceinline__ void finish(bf16 *out) {
+        UNROLLED
+        for (int i = 0; i < 4; i++)
+            weighted[i] = sum == 0 ? 0 : __fdividef(weighted[i], sum);
+        store(out, weighted);
+    }
+};
 
 template <int D, int STAGES>
-static __global__ void __launch_bounds__(FLASH_THREADS) paged_kernel(Paged<bf16> p) {
+DEVICE Partial join_warps(const PagedShared<D, STAGES> &shared, int head, int d) {
+    Partial all;
+    UNROLLED
+    for (const auto &warp : shared.of_warp)
+        all.join({load<4>(&warp.result.weighted[head][d]), warp.result.top[head], warp.result.sum[head]});
+    return all;
+}
+
+/* Unless `splits` is 1, the results go to `partials` [splits, elements of out / 4]. */
+template <int D, int STAGES>
+static __global__ void __launch_bounds__(FLASH_THREADS)
+    paged_kernel(Paged<bf16> p, Partial *partials, int splits) {
     auto &shared = *static_cast<PagedShared<D, STAGES> *>(dynamic_shared());
     const Heads &heads = p.heads;
     int row = (int)(blockIdx.x / heads.kv_heads), kv_head = (int)(blockIdx.x % heads.kv_heads);
-    int skipped = (int)blockIdx.y * HEADS_AT_ONCE, first_head = kv_head * heads.group + skipped;
+    int split = (int)blockIdx.y % splits;
+    int skipped = (int)blockIdx.y / splits * HEADS_AT_ONCE, first_head = kv_head * heads.group + skipped;
     int head_count = min(heads.group - skipped, HEADS_AT_ONCE), keys = p.key_count(row);
     const int32_t *table = p.pages_of(row);
     Page<D> *queue = shared.of_warp[warp_index()].pages;
 
-    auto first_key_of = [](int turn) { return (turn * FLASH_WARPS + warp_index()) * PAGE_TOKENS; };
+    auto first_key_of = [&](int turn) {
+        return ((turn * splits + split) * FLASH_WARPS + warp_index()) * PAGE_TOKENS;
+    };
     /* Slots past the row's position may hold anything, so they are not copied. */
     auto fetch = [&](int turn) {
         int first = first_key_of(turn);
@@ -104,15 +120,40 @@ static __global__ void __launch_bounds__(FLASH_THREADS) paged_kernel(Paged<bf16>
     }
     publish(shared.of_warp[warp_index()].result, softmax);
     __syncthreads();
-    for (int at = threadIdx.x * 4; at < head_count * heads.value_size; at += FLASH_THREADS * 4)
-        store(p.out + heads.out_at(row, first_head) + at,
-              join_warps(shared, at / heads.value_size, at % heads.value_size));
+    for (int at = threadIdx.x * 4; at < head_count * heads.value_size; at += FLASH_THREADS * 4) {
+        Partial partial = join_warps(shared, at / heads.value_size, at % heads.value_size);
+        if (splits == 1)
+            partial.finish(p.out + heads.out_at(row, first_head) + at);
+        else
+            partials[(heads.out_at(split * p.rows + row, first_head) + at) / 4] = partial;
+    }
 }
 
+static __global__ void join_splits_kernel(bf16 *out, const Partial *partials, int splits, int64_t count) {
+    if (flat_item() >= count)
+        return;
+    Partial all;
+    UNROLLED_BY_4
+    for (int split = 0; split < splits; split++)
+        all.join(partials[split * count + flat_item()]);
+    all.finish(out + 4 * flat_item());
+}
+
+/* Up to two blocks to a processor, as long as the longest possible row gives each enough pages to be worth
+ * the second launch. */
 template <int D, int STAGES> static void launch_paged(Backend *backend, const Paged<bf16> &p) {
-    Grid grid = {(int64_t)p.rows * p.heads.kv_heads, ceil_div(p.heads.group, HEADS_AT_ONCE), FLASH_THREADS,
-                 sizeof(PagedShared<D, STAGES>)};
-    launch(backend, paged_kernel<D, STAGES>, grid, p);
+    constexpr int LEAST_PAGES = 16, MOST_SPLITS = 32;
+    CudaBackend *cuda = cuda_of(backend);
+    int64_t across = (int64_t)p.rows * p.heads.kv_heads, down = ceil_div(p.heads.group, HEADS_AT_ONCE);
+    int64_t wanted = min_i64(2 * cuda->processors / max_i64(across * down, 1), p.table_stride / LEAST_PAGES);
+    int64_t splits = max_i64(min_i64(wanted, MOST_SPLITS), 1),
+            count = (int64_t)p.rows * p.heads.out_stride / 4;
+    INVARIANT(splits == 1 || splits * count * sizeof(Partial) <= SCRATCH_BYTES);
+    launch(backend, paged_kernel<D, STAGES>,
+           {across, down * splits, FLASH_THREADS, sizeof(PagedShared<D, STAGES>)}, p, cuda->scratch, splits);
+    if (splits > 1)
+        launch(backend, join_splits_kernel, {ceil_div(count, BLOCK), 1, BLOCK}, p.out, cuda->scratch, splits,
+               count);
 }
 
 void flash_paged(Backend *backend, const Paged<bf16> &paged) {

@@ -125,7 +125,7 @@ template <typename T, typename Use>
 DEVICE void sweep_keys(const Attention<T> &a, const OwnRows &queries, int first, int head, Use use) {
     const Heads &heads = a.heads;
     int kv_head = head / heads.group, stop = min(first + OWN, a.rows);
-    for (int base = a.first_key(first); base < stop; base = a.skip_unseen(base + WARP, first)) {
+    for (int base = a.skip_unseen(0, first); base < stop; base = a.skip_unseen(base + WARP, first)) {
         int row = base + lane_index(), end = row < stop ? a.end[row] : 0;
         if (!__any_sync(ALL_LANES, end > first))
             continue;

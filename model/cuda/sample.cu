@@ -1,14 +1,20 @@
 /* Sampling without sorting, a block to a row of logits. */
 #include "model/cuda/device.cuh"
 
-/* Calls visit(id, logit) for this thread's share of the ids under `count`, lowest first. */
+/* Calls visit(id, logit) for this thread's share of the ids under `count`, lowest first. The compiler will
+ * not move a load above a visit's branches, so several are started first. */
 template <int W, typename Visit> DEVICE void for_each_logit(const float *logits, int count, Visit visit) {
-    for (int first = threadIdx.x * W; first < count; first += blockDim.x * W) {
-        auto values = load<W>(logits + first);
+    constexpr int AT_ONCE = 4;
+    int stride = blockDim.x * W;
+    for (int first = threadIdx.x * W; first < count; first += AT_ONCE * stride) {
+        Pack<float, W> values[AT_ONCE];
         UNROLLED
-        for (int i = 0; i < W; i++)
-            if (first + i < count)
-                visit(first + i, values[i]);
+        for (int n = 0; n < AT_ONCE; n++)
+            values[n] = load<W>(logits + (first + n * stride < count ? first + n * stride : first));
+        UNROLLED
+        for (int n = 0; n < AT_ONCE * W; n++)
+            if (int id = first + n / W * stride + n % W; id < count)
+                visit(id, values[n / W][n % W]);
     }
 }
 

@@ -170,9 +170,10 @@ cudaError_t cudaGetDeviceCount(int *count) {
     return cudaSuccess;
 }
 
-/* One processor, so that small tests reach the paths for a full card. */
+/* One processor unless asked otherwise, so that small tests reach the paths for a full card. */
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int) {
-    *card = {"emulated GPU", 8, 0, 1};
+    const char *processors = getenv("ALIGN_EMULATED_PROCESSORS");
+    *card = {"emulated GPU", 8, 0, processors ? (int)strtol(processors, nullptr, 10) : 1};
     return cudaSuccess;
 }
 

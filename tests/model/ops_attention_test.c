@@ -1,3 +1,4 @@
+#include "model/cuda/cuda_backend.h"
 #include "tests/model/ops_case.h"
 
 /* A run of rows with no fork. It hangs from the latest branch of the depth before; depth 0 starts a tree. */
@@ -21,13 +22,19 @@ static const Forest PAIR = {"a pair", 1, {{0, 3}, {0, 37}, {1, 45}, {1, 50}}};
 /* The last branches see the root but nothing of the tiles in between. */
 static const Forest DEEP = {
     "deep", 1, {{0, 9}, {0, 70}, {1, 30}, {2, 11}, {3, 140}, {3, 1}, {2, 17}, {1, 66}, {1, 2}, {0, 31}}};
+/* As in a real batch, one prefix is above everything: by the last branch, more tiles than a warp has lanes.
+ */
+static const Forest SHARED_PREFIX = {
+    "a shared prefix",
+    1,
+    {{0, 24}, {1, 420}, {1, 430}, {1, 440}, {1, 450}, {1, 460}, {1, 90}, {2, 70}, {2, 75}}};
 
 typedef struct {
     Twin *end, *position, *tile_end;
 } MaskTwins;
 
 static MaskTwins mask_of(OpsCase *c, const Forest *forest) {
-    enum { MOST_ROWS = 512 };
+    enum { MOST_ROWS = 2560 };
     int32_t end[MOST_ROWS], position[MOST_ROWS], parent[MOST_ROWS], tile_end[MOST_ROWS / FOREST_TILE] = {0};
     int32_t last_at_depth[COUNT_OF(forest->branches)] = {0}, rows = 0;
     for (int repeat = 0; repeat < forest->repeats; repeat++)
@@ -123,7 +130,7 @@ BACKEND_TEST(scores_far_apart_neither_overflow_nor_vanish) {
 /* The sequences of the paged test, and the (sequence, position) of the rows that ask. */
 static const Forest CACHED = {"cached", 1, {{0, 1}, {0, 16}, {0, 17}, {0, 275}}};
 static const int32_t ASKING[][2] = {{3, 274}, {0, 0}, {-1, 0}, {1, 15}, {2, 16}, {3, 130}, {3, 131}, {2, 3}};
-enum { MOST_PAGES = 19, CACHE_PAGES = 29, ASKING_ROWS = COUNT_OF(ASKING) };
+enum { MOST_PAGES = 50, CACHE_PAGES = 29, ASKING_ROWS = COUNT_OF(ASKING) };
 
 static int64_t first_row_of(int sequence) {
     int64_t row = 0;
@@ -198,4 +205,28 @@ BACKEND_TEST(paged_attention_equals_attention_over_the_whole_sequence) {
         check_paged(backend, ALIGNED, SHAPES[i]);
     check_paged(backend, ALIGNED, (AttentionShape){19, 1, 8, 8});
     check_paged(backend, SHIFTED, (AttentionShape){2, 1, 64, 64});
+}
+
+static void check_shared_out(Backend *backend) {
+    if (backend->act != DTYPE_BF16 || strcmp(backend->device, "cuda") != 0)
+        return;
+    check_attention(backend, ALIGNED, &SHARED_PREFIX, (AttentionShape){2, 1, 8, 8});
+    check_attention(backend, ALIGNED, &DEEP, (AttentionShape){6, 2, 72, 16});
+    const AttentionShape shapes[] = {{6, 2, 64, 64}, {2, 1, 128, 128}, {19, 1, 8, 24}};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        check_paged(backend, ALIGNED, shapes[i]);
+}
+
+TEST(a_card_with_processors_to_spare_shares_out_long_rows) {
+    Error why;
+    if (!cuda_device_present(&why)) {
+        test_skip(why.message);
+        return;
+    }
+    static const char *const PROCESSORS = "ALIGN_EMULATED_PROCESSORS";
+    bool chosen = getenv(PROCESSORS);
+    setenv(PROCESSORS, "24", false);
+    for_each_backend(check_shared_out);
+    if (!chosen)
+        unsetenv(PROCESSORS);
 }

@@ -66,6 +66,10 @@ inline void __syncwarp() {
     shim::ballot(true);
 }
 
+inline unsigned __ballot_sync(unsigned, bool vote) {
+    return shim::ballot(vote);
+}
+
 inline bool __any_sync(unsigned, bool vote) {
     return shim::ballot(vote) != 0;
 }
@@ -84,6 +88,10 @@ template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {
 
 inline void atomicAdd(int *counter, int amount) {
     *counter += amount;
+}
+
+inline int __ffs(int bits) {
+    return __builtin_ffs(bits);
 }
 
 inline int min(int a, int b) {
