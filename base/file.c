@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <ftw.h>
 #include <libgen.h>
 #include <stdarg.h>
@@ -23,6 +24,16 @@ Path path_format(const char *format, ...) {
 
 Path path_join(const char *folder, const char *name) {
     return path_format("%s%s%s", folder, str_ends_with(str_of(folder), str_of("/")) ? "" : "/", name);
+}
+
+Path path_for_shell(const char *path) {
+    if (!path[strspn(path, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./=")])
+        return path_format("%s", path);
+    Path quoted = {0};
+    for (; *path; path++)
+        quoted =
+            *path == '\'' ? path_format("%s'\\''", quoted.text) : path_format("%s%c", quoted.text, *path);
+    return path_format("'%s'", quoted.text);
 }
 
 static bool system_error(Error *err, const char *action, const char *path) {
@@ -142,4 +153,16 @@ void atomic_file_discard(AtomicFile *file) {
     fclose(file->stream);
     file->stream = NULL;
     unlink(file->temporary.text);
+}
+
+bool atomic_file_is_temporary(const char *name) {
+    return fnmatch("?*.[0-9]*.partial", name, 0) == 0;
+}
+
+void atomic_file_sweep(const char *folder) {
+    StringList names = folder_list(folder);
+    for (int64_t i = 0; i < names.count; i++)
+        if (atomic_file_is_temporary(names.items[i]))
+            unlink(path_join(folder, names.items[i]).text);
+    string_list_free(&names);
 }

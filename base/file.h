@@ -13,6 +13,9 @@ typedef struct {
 Path path_format(const char *format, ...) PRINTF_LIKE(1);
 Path path_join(const char *folder, const char *name);
 
+/* Quoted, if a shell would otherwise read it as more than one plain word. */
+Path path_for_shell(const char *path);
+
 bool file_exists(const char *path); /* of any kind */
 bool folder_exists(const char *path);
 /* Appends the whole file, which may be a pipe. */
@@ -37,3 +40,6 @@ typedef struct {
 bool atomic_file_open(AtomicFile *file, const char *path, Error *err);
 bool atomic_file_commit(AtomicFile *file, Error *err); /* closes it; a failure leaves `path` as it was */
 void atomic_file_discard(AtomicFile *file);
+/* Removes the files that killed processes were still writing. No live one may be writing in the folder. */
+void atomic_file_sweep(const char *folder);
+bool atomic_file_is_temporary(const char *name);

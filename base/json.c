@@ -7,18 +7,17 @@
 /* Prints 1e-05 as that, and still tells any two floats apart. */
 #define NUMBER_FORMAT JSON_REAL_PRECISION(15)
 
-json_t *json_read_object(const char *path, Error *err) {
+static json_t *read_object(const char *path, size_t flags, Error *err) {
     Text contents = {0};
     json_t *root = NULL;
     if (file_read(path, &contents, err)) {
         Str text = text_str(&contents);
         size_t mark = str_starts_with(text, str_of("\xef\xbb\xbf")) ? 3 : 0;
         json_error_t parse;
-        root = json_loadb(text.data + mark, text.size - mark, JSON_ALLOW_NUL, &parse);
+        root = json_loadb(text.data + mark, text.size - mark, flags, &parse);
         /* Tokenizer configs write "no length limit" as an integer of 31 digits. */
         if (!root && json_error_code(&parse) == json_error_numeric_overflow)
-            root = json_loadb(text.data + mark, text.size - mark, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL,
-                              &parse);
+            root = json_loadb(text.data + mark, text.size - mark, flags | JSON_DECODE_INT_AS_REAL, &parse);
         if (!root)
             error_write(err, false, "%s:%d:%d: not valid JSON: %s", path, parse.line, parse.column,
                         parse.text);
@@ -30,6 +29,14 @@ json_t *json_read_object(const char *path, Error *err) {
         return NULL;
     }
     return root;
+}
+
+json_t *json_read_object(const char *path, Error *err) {
+    return read_object(path, JSON_ALLOW_NUL, err);
+}
+
+json_t *json_read_settings(const char *path, Error *err) {
+    return read_object(path, JSON_REJECT_DUPLICATES, err);
 }
 
 bool json_write(const char *path, const json_t *value, Error *err) {

@@ -7,6 +7,8 @@
 
 /* Reads a file that holds one JSON object. NULL, with the line and column in err, if it does not. */
 json_t *json_read_object(const char *path, Error *err);
+/* The same for a file that people edit: a repeated key is an error, since one of the two would be lost. */
+json_t *json_read_settings(const char *path, Error *err);
 /* Indented, and atomic. */
 bool json_write(const char *path, const json_t *value, Error *err);
 /* One line of JSONL. */

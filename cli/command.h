@@ -27,6 +27,11 @@ struct Command {
     bool (*run)(Invocation *invocation, Error *err);
 };
 
+/* Whether the user set the option, by a flag or in the file. */
+static inline bool invocation_names(const Invocation *invocation, const char *option) {
+    return json_object_get(invocation->from_flags, option) || json_object_get(invocation->from_file, option);
+}
+
 /* For a group whose offset is that of a bool. */
 extern const Option JSON_OPTION[];
 

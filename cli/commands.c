@@ -74,7 +74,7 @@ static bool unknown_command(const char *name, Error *err) {
 static bool read_settings_file(Invocation *invocation, Error *err) {
     if (!file_exists(SETTINGS_FILE))
         return true;
-    json_t *root = json_read_object(SETTINGS_FILE, err), *section;
+    json_t *root = json_read_settings(SETTINGS_FILE, err), *section;
     const char *name;
     bool ok = root != NULL;
     json_object_foreach (root, name, section) {
@@ -92,6 +92,16 @@ static bool read_settings_file(Invocation *invocation, Error *err) {
     return ok;
 }
 
+static void drop_outranked(Invocation *invocation) {
+    const char *name;
+    json_t *value;
+    json_object_foreach (invocation->from_flags, name, value) {
+        const char *rival = options_find(invocation->command->groups, name)->outranks;
+        if (rival)
+            json_object_del(invocation->from_file, rival);
+    }
+}
+
 static int run_command(const Command *command, int argc, char **argv, Error *err) {
     Invocation invocation = {.command = command,
                              .from_file = json_object(),
@@ -99,7 +109,9 @@ static int run_command(const Command *command, int argc, char **argv, Error *err
                              .values = command_defaults(command),
                              .settings = memory_zeroed(1, command->settings_size)};
     bool ok = options_parse(command->groups, command->operand, argc, argv, invocation.from_flags, err) &&
-              read_settings_file(&invocation, err) && (!command->adjust || command->adjust(&invocation, err));
+              read_settings_file(&invocation, err);
+    drop_outranked(&invocation);
+    ok = ok && (!command->adjust || command->adjust(&invocation, err));
     if (ok) {
         json_object_update(invocation.values, invocation.from_file);
         json_object_update(invocation.values, invocation.from_flags);

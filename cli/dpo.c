@@ -50,6 +50,7 @@ static bool run(Invocation *invocation, Error *err) {
                         .sft_weight = (float)options->sft_weight,
                         .per_token = options->per_token || options->loss == PAIR_LOSS_IPO}};
     TrainingJob job = {.kind = RECORD_PAIR,
+                       .data_option = "pairs",
                        .parent_command = "sft",
                        .wanted_steps = 50,
                        .least_batch = 4,

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
@@ -13,7 +14,17 @@ static void shorten_spinning(char **argv) {
           argv); // NOLINT(performance-no-int-to-ptr): as getauxval gives it
 }
 
+/* Or the next file that we open would take a closed stream's place, and its output. */
+static void fill_closed_streams(void) {
+    int spare;
+    while ((spare = open("/dev/null", O_RDWR)) >= 0 && spare <= STDERR_FILENO) {
+    }
+    if (spare >= 0)
+        close(spare);
+}
+
 int main(int argc, char **argv) {
+    fill_closed_streams();
     shorten_spinning(argv);
     return cli_main(argc, argv);
 }

@@ -20,7 +20,8 @@ typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): in the ord
     const char *value_name, *help;
     const char *default_text; /* goes through the parser too */
     double min, max;
-    bool may_change; /* on --resume: it does not affect the result, or a hash guards it */
+    bool may_change;      /* on --resume: it does not affect the result, or a hash guards it */
+    const char *outranks; /* optional: an option in align.json that would otherwise override this flag */
 } Option;
 
 /* A table ends with {0}, and so does a list of groups. */

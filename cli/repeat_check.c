@@ -1,3 +1,4 @@
+#include "base/interrupt.h"
 #include "base/progress.h"
 #include "cli/answering.h"
 #include "cli/command.h"
@@ -11,14 +12,16 @@ typedef struct {
     const char *prompts, *generations, *out;
     int64_t limit, batch_size;
     double max_ratio;
-    bool json;
+    bool skip_invalid, json;
 } CheckOptions;
 
 #define AT(field) offsetof(CheckOptions, field)
 static const Option input_options[] = {
-    {"prompts", OPT_TEXT, AT(prompts), "FILE", "your own prompts, in place of the built-in 3,868"},
+    {"prompts", OPT_TEXT, AT(prompts), "FILE", "your own prompts, in place of the built-in 3,868",
+     .outranks = "generations"},
     {"generations", OPT_TEXT, AT(generations), "FILE",
      "judge text that was generated elsewhere, with no model: JSONL with output, and finish_reason if known"},
+    {"skip-invalid", OPT_FLAG, AT(skip_invalid), .help = "drop malformed records instead of stopping"},
     {"limit", OPT_INT, AT(limit), "N",
      "take a sample of this many, with each language and category in proportion", .min = 1, .max = 1e9},
     {"batch-size", OPT_INT, AT(batch_size), "N", "answers to generate at once (default: by the device)",
@@ -53,14 +56,14 @@ typedef struct {
 
 static bool load_trials(Run *run, Error *err) {
     const CheckOptions *options = run->options;
-    if (options->generations
-            ? !trials_read_generations(&run->trials, options->generations, err)
-            : options->prompts &&
-                  !trials_read_prompts(&run->trials, (RecordSource){.name = options->prompts}, err))
-        return false;
     const char *source = options->generations ? options->generations : options->prompts;
+    RecordSource file = {.name = source, .skip_invalid = options->skip_invalid};
     if (!source)
         suite_load(&run->trials);
+    else if (!(options->generations ? trials_read_generations : trials_read_prompts)(&run->trials, file, err))
+        return false;
+    if (!run->trials.count)
+        return error_set(err, "%s has no record that can be used", source ? source : "the suite");
     int64_t total = run->trials.count;
     if (options->limit > 0)
         trials_keep_sample(&run->trials, options->limit);
@@ -81,8 +84,6 @@ static bool create_folder(Run *run, Error *err) {
 
 /* A prompt that the model cannot take is left out of the rates, and listed in the report. */
 static bool encode_prompts(Run *run, Error *err) {
-    json_t *dropped = json_array();
-    json_object_set_new(run->details, "dropped", dropped);
     for (int64_t i = 0; i < run->trials.count; i++) {
         Trial trial = run->trials.items[i];
         TokenList ids = {0};
@@ -92,17 +93,19 @@ static bool encode_prompts(Run *run, Error *err) {
             LIST_PUSH(&run->prompts, ids);
             continue;
         }
-        json_array_append_new(
-            dropped, json_pack("{sO so}", "id", trial.id, "reason", json_from_bytes(str_of(err->message))));
+        trials_note_dropped(&run->trials, trial.id, err->message);
         trial_free(&trial);
         free(ids.items);
     }
     run->trials.count = run->prompts.count;
-    if (json_array_size(dropped) && run->prompts.count)
-        note("warning: left out %zu prompts, listed in report.json; the last because %s",
-             json_array_size(dropped),
-             json_str(json_object_get(json_array_get(dropped, json_array_size(dropped) - 1), "reason")).data);
     return run->prompts.count > 0 || error_context(err, "no prompt can be used");
+}
+
+/* Always fails. There is no rate to give: short answers finish first, so these hold too few of the loops. */
+static bool keep_answers_so_far(const Run *run, Error *err) {
+    Path path = path_join(run->folder.text, "interrupted.jsonl");
+    return interrupt_requested() && report_write_answers(&run->trials, path.text, err) &&
+           error_set(err, "stopped; the answers so far are in %s", path.text);
 }
 
 static bool answer_trials(Run *run, Error *err) {
@@ -118,7 +121,7 @@ static bool answer_trials(Run *run, Error *err) {
     double started = clock_seconds();
     if (!check_run(&run->trials, run->prompts.items, session->model, chat_tokenizer(session->chat), settings,
                    err))
-        return false;
+        return keep_answers_so_far(run, err);
     json_t *stops = json_array();
     for (int64_t i = 0; i < settings.stop_tokens->count; i++)
         json_array_append_new(stops, json_integer(settings.stop_tokens->items[i]));
@@ -143,6 +146,11 @@ static bool judge_trials(Run *run, Error *err) {
 static bool report(Run *run, Invocation *invocation, Error *err) {
     json_t *results = report_build(&run->trials);
     json_object_update(results, run->details);
+    json_t *dropped = run->trials.dropped;
+    json_object_set_new(results, "dropped", dropped ? json_incref(dropped) : json_array());
+    if (dropped)
+        note("warning: %zu records are not in these rates; report.json lists them. The first: %s",
+             json_array_size(dropped), json_str(json_object_get(json_array_get(dropped, 0), "reason")).data);
     json_object_set_new(results, "output", json_string(run->folder.text));
     double seconds = json_number_value(json_object_get(results, "seconds")),
            ratio = json_number_value(json_object_get(results, "repetition_ratio"));

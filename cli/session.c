@@ -12,7 +12,7 @@ const char DEFAULT_MODEL[] = "HuggingFaceTB/SmolLM2-135M-Instruct";
 #define AT(field) offsetof(SessionOptions, field)
 const Option MODEL_OPTIONS[] = {
     {"model", OPT_TEXT, AT(model), "NAME", "a model's folder, or its name on the Hugging Face hub",
-     .may_change = true},
+     .may_change = true, .outranks = "generations"},
     {"template", OPT_TEXT, AT(chat.template), "NAME",
      "the chat format: auto (the model's own, else deepseek), deepseek, none for raw text, or a Jinja file",
      "auto"},
@@ -66,7 +66,7 @@ bool session_open_folder(Session *session, const SessionOptions *options, HubFil
     if (!file_exists(config.text) && run_record_exists(session->folder.text))
         return error_set(err,
                          "%s is an unfinished run, and has no model yet. Finish it with --resume --out %s",
-                         session->name.text, session->name.text);
+                         session->name.text, path_for_shell(session->name.text).text);
     if (!config_load(&session->config, config.text, err) || !session_open_chat(session, options->chat, err))
         return false;
     note("model      %s (%.4gM parameters; chat template: %s)", session->name.text,

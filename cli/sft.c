@@ -39,8 +39,8 @@ static bool add_stages(const Invocation *invocation, Curriculum *curriculum, Err
 
 static bool provide_starter(const Invocation *invocation, Error *err) {
     const TrainingOptions *training = invocation->settings;
-    if (training->session.model || json_object_get(invocation->from_flags, "data") ||
-        json_object_get(invocation->from_file, "data") || file_exists("sft.jsonl"))
+    if (training->session.model || training->resume || invocation_names(invocation, "data") ||
+        file_exists("sft.jsonl"))
         return true;
     note("no model and no data were given, so starting as `align init` does");
     return init_write_starter(err);
@@ -48,6 +48,7 @@ static bool provide_starter(const Invocation *invocation, Error *err) {
 
 static bool run(Invocation *invocation, Error *err) {
     TrainingJob job = {.kind = RECORD_CHAT,
+                       .data_option = "data",
                        .parent_command = "pretrain",
                        .fallback_model = DEFAULT_MODEL,
                        .wanted_steps = 100,

@@ -47,6 +47,8 @@ static bool load_curriculum(Training *training, Error *err) {
              (double)steps / (double)curriculum_epoch_steps(curriculum, i),
              (long long)curriculum->stages[i].examples.count, settings->lr,
              (long long)schedule_warmup_steps(settings, steps));
+        if (schedule_warmup_steps(settings, steps) >= steps)
+            note("warning: the warm-up covers every step, so the rate starts at 0 and never reaches --lr");
     }
     return true;
 }
@@ -63,7 +65,8 @@ static bool load_model(Training *training, Error *err) {
     training->trainer = (Trainer){.model = session->model,
                                   .chat = session->chat,
                                   .curriculum = &training->curriculum,
-                                  .folder = training->folder.text};
+                                  .folder = training->folder.text,
+                                  .resumed = training->record != NULL};
     return session->model &&
            weights_load(session->model, session->folder.text, &training->trainer.weights_hash, err) &&
            trainer_open(&training->trainer, training->plan.pass, err);
@@ -96,9 +99,7 @@ static bool refuse_changed_inputs(const Training *training, Error *err) {
     bool ok = true;
     json_object_foreach (json_object_get(now, "inputs"), name, value) {
         if (ok && !json_equal(value, json_object_get(json_object_get(training->record, "inputs"), name)))
-            ok = error_set(
-                err, "cannot resume %s: the %s has changed since it started. Restore it, or start a new run",
-                training->folder.text, name);
+            ok = error_set(err, "the %s has changed since it started. Restore it, or start a new run", name);
     }
     json_decref(now);
     return ok;
@@ -116,8 +117,10 @@ static bool start_record(Training *training, Error *err) {
 
 static bool check_disk(const Training *training, Error *err) {
     const TrainSettings *settings = &training->options->train;
-    int64_t models = training->curriculum.stage_count * model_parameter_count(&training->session.config) *
-                     dtype_size(DTYPE_F32);
+    bool first_stage_saved =
+        training->record && folder_exists(path_join(training->folder.text, "stage1").text);
+    int64_t models = (training->curriculum.stage_count - first_stage_saved) *
+                     model_parameter_count(&training->session.config) * dtype_size(DTYPE_F32);
     int64_t available = training_folder_free_bytes(training->options);
     if (models > available)
         return error_set(err,
@@ -173,31 +176,54 @@ static void print_results(const Training *training) {
            staged ? ", with the first stage's model in stage1/" : "");
 }
 
-static bool train(Training *training, Error *err) {
+static bool load_inputs(Training *training, Error *err) {
     TrainingOptions *options = training->options;
     Session *session = &training->session;
-    if (training->record)
-        plan_require(&options->train, json_object_get(training->record, "plan"));
-    return (!training->job->provide_data || training->job->provide_data(training->invocation, err)) &&
+    const TrainingJob *job = training->job;
+    return (!job->provide_data || job->provide_data(training->invocation, err)) &&
            data_check_files(&options->data, err) &&
-           session_choose_model(session, &options->session, training->job->parent_command,
-                                training->job->fallback_model, err) &&
+           session_choose_model(session, &options->session, job->parent_command, job->fallback_model, err) &&
            (training->record || training_folder_check(options, session->name.text, err)) &&
            session_open_folder(session, &options->session, HUB_WITH_WEIGHTS, err) &&
            session_open_device(session, &options->session, err) && load_curriculum(training, err) &&
-           load_model(training, err) && check_disk(training, err) &&
-           (training->record ? refuse_changed_inputs(training, err) : start_record(training, err)) &&
+           load_model(training, err);
+}
+
+static bool load_resumed_inputs(Training *training, Error *err) {
+    plan_require(&training->options->train, json_object_get(training->record, "plan"));
+    if (!load_inputs(training, err))
+        return error_context(err,
+                             "cannot resume %s, whose paths are relative to the folder that it started from",
+                             training->folder.text);
+    return refuse_changed_inputs(training, err) ||
+           error_context(err, "cannot resume %s", training->folder.text);
+}
+
+static bool train(Training *training, Error *err) {
+    return (training->record ? load_resumed_inputs : load_inputs)(training, err) &&
+           check_disk(training, err) && (training->record || start_record(training, err)) &&
            trainer_run(&training->trainer, &training->job->objective, err) && finish_record(training, err);
+}
+
+/* Its results stand for a command that names inputs only if they are the same inputs. */
+static bool confirm_finished(Training *training, Error *err) {
+    const json_t *flags = training->invocation->from_flags;
+    if ((json_object_get(flags, "model") || json_object_get(flags, training->job->data_option)) &&
+        !load_resumed_inputs(training, err))
+        return false;
+    note("%s is already finished", training->folder.text);
+    return true;
 }
 
 static bool show_plan(Training *training, Error *err) {
     TrainingOptions *options = training->options;
     Session *session = &training->session;
-    Error missing;
-    if (!session_choose_model(session, &options->session, training->job->parent_command, DEFAULT_MODEL, err))
+    bool has_data = data_check_files(&options->data, err);
+    if ((!has_data && invocation_names(training->invocation, training->job->data_option)) ||
+        !session_choose_model(session, &options->session, training->job->parent_command, DEFAULT_MODEL, err))
         return false;
     bool bare_config = file_exists(session->name.text) && !folder_exists(session->name.text);
-    bool with_data = !bare_config && data_check_files(&options->data, &missing);
+    bool with_data = has_data && !bare_config;
     if (bare_config ? !config_load(&session->config, session->name.text, err)
                     : !session_open_folder(session, &options->session, HUB_WITHOUT_WEIGHTS, err))
         return false;
@@ -219,11 +245,8 @@ static bool open_resumed(Training *training, Error *err) {
 }
 
 static bool train_and_report(Training *training, Error *err) {
-    if (!open_resumed(training, err))
-        return false;
-    if (run_record_finished(training->record))
-        note("%s is already finished", training->folder.text);
-    else if (!train(training, err))
+    if (!open_resumed(training, err) ||
+        !(run_record_finished(training->record) ? confirm_finished : train)(training, err))
         return false;
     print_results(training);
     return true;

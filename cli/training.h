@@ -6,6 +6,7 @@
 
 typedef struct {
     RecordKind kind;
+    const char *data_option;
     const char *parent_command;                    /* whose newest run is the default model */
     const char *fallback_model;                    /* optional */
     int64_t wanted_steps, least_batch, most_batch; /* the default batch size aims at so many steps an epoch */

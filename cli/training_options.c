@@ -1,5 +1,6 @@
 #include "cli/training_options.h"
 
+#include "base/progress.h"
 #include "train/run_folder.h"
 
 #define AT(field) offsetof(TrainingOptions, field)
@@ -17,7 +18,8 @@ const Option TRAINING_OPTIONS[] = {
     {"final-lr-share", OPT_FLOAT, AT(train.final_lr_share), "SHARE",
      "where the cosine ends, as a share of --lr", .min = 0, .max = 1},
     {"warmup-share", OPT_FLOAT, AT(train.warmup_share), "SHARE",
-     "of the steps, spent rising to --lr; none on a constant schedule", .min = 0, .max = 1},
+     "of the steps, spent rising to --lr; none on a constant schedule", .min = 0, .max = 1,
+     .outranks = "warmup-steps"},
     {"warmup-steps", OPT_INT, AT(train.warmup_steps), "N", "the same as a count, on any schedule", .min = 0,
      .max = 1e12},
     {"weight-decay", OPT_FLOAT, AT(train.weight_decay), "X", "of matrices; norms and biases do not decay",
@@ -54,8 +56,10 @@ const Option RUN_OPTIONS[] = {
     {"checkpoint-every", OPT_TEXT, AT(checkpoint_every), "WHEN",
      "a time such as 90s, 5m or 1h, or a count of steps; 0 is never", "5m", .may_change = true},
     {"resume", OPT_FLAG, AT(resume),
-     .help = "continue the run in --out, or else the newest one, with its own settings", .may_change = true},
-    {"overwrite", OPT_FLAG, AT(overwrite), .help = "replace the run in --out", .may_change = true},
+     .help = "continue the run in --out, or else the newest one, with its own settings", .may_change = true,
+     .outranks = "overwrite"},
+    {"overwrite", OPT_FLAG, AT(overwrite), .help = "replace the run in --out", .may_change = true,
+     .outranks = "resume"},
     {"dry-run", OPT_FLAG, AT(dry_run),
      .help = "show the memory plan and stop. With --device cuda --memory GIB it needs no GPU, and --model "
              "may be a config.json",
@@ -139,7 +143,10 @@ bool training_options_adjust(Invocation *invocation, const char *recipes, Error 
     if (!folder.text[0] && !run_folder_find_newest(invocation->command->name, &folder, err))
         return false;
     /* With nothing to resume it starts afresh, so that a scheduler can always pass the flag. */
-    return !folder.text[0] || !run_record_exists(folder.text) || adopt_run(invocation, folder.text, err);
+    if (folder.text[0] && run_record_exists(folder.text))
+        return adopt_run(invocation, folder.text, err);
+    note("there is no run to resume in %s, so starting a new one", folder.text[0] ? folder.text : "./runs");
+    return true;
 }
 
 bool training_options_parse_interval(TrainingOptions *options, Error *err) {

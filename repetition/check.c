@@ -1,5 +1,6 @@
 #include "repetition/check.h"
 
+#include "base/interrupt.h"
 #include "base/progress.h"
 
 typedef struct {
@@ -10,7 +11,6 @@ typedef struct {
 } Check;
 
 static bool on_finished(void *context, const Completion *completion, Error *err) {
-    (void)err;
     Check *check = context;
     Trial *trial = &check->trials->items[completion->prompt];
     Text output = {0};
@@ -25,7 +25,7 @@ static bool on_finished(void *context, const Completion *completion, Error *err)
     progress_update(&check->progress, ++check->answered, "%lld looped, %.0f tokens/s",
                     (long long)check->looped,
                     (double)check->tokens / (clock_seconds() - check->progress.started));
-    return true;
+    return !interrupt_requested() || check->answered == check->trials->count || error_set(err, "interrupted");
 }
 
 bool check_run(Trials *trials, const TokenList *prompts, Model *model, const Tokenizer *tokenizer,
@@ -34,5 +34,8 @@ bool check_run(Trials *trials, const TokenList *prompts, Model *model, const Tok
         .trials = trials, .tokenizer = tokenizer, .progress = progress_start("answering", 0, trials->count)};
     settings.context = &check;
     settings.on_finished = on_finished;
-    return generate(model, prompts, trials->count, &settings, err);
+    interrupt_catch();
+    bool ok = generate(model, prompts, trials->count, &settings, err);
+    interrupt_release();
+    return ok;
 }

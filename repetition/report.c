@@ -94,14 +94,20 @@ void report_print_table(const json_t *report) {
                100 * truncated);
 }
 
-bool report_write(const Trials *trials, const json_t *report, const char *folder, Error *err) {
+bool report_write_answers(const Trials *trials, const char *path, Error *err) {
     AtomicFile file;
-    if (!atomic_file_open(&file, path_join(folder, "generations.jsonl").text, err))
+    if (!atomic_file_open(&file, path, err))
         return false;
-    for (int64_t i = 0; i < trials->count; i++) {
-        json_t *line = trial_to_json(&trials->items[i]);
-        json_print_line(file.stream, line);
+    for (const Trial *trial = trials->items; trial < trials->items + trials->count; trial++) {
+        json_t *line = trial->output ? trial_to_json(trial) : NULL;
+        if (line)
+            json_print_line(file.stream, line);
         json_decref(line);
     }
-    return atomic_file_commit(&file, err) && json_write(path_join(folder, "report.json").text, report, err);
+    return atomic_file_commit(&file, err);
+}
+
+bool report_write(const Trials *trials, const json_t *report, const char *folder, Error *err) {
+    return report_write_answers(trials, path_join(folder, "generations.jsonl").text, err) &&
+           json_write(path_join(folder, "report.json").text, report, err);
 }

@@ -27,18 +27,38 @@ static const char *guess_language(Str text) {
     return other > han && other > latin / 2 ? "other" : 10 * han > latin ? "zh" : "en";
 }
 
+static json_t *record_id(const Record *record) {
+    json_t *id = FIELD(record->fields, "id");
+    return id ? json_incref(id) : json_integer(record->line);
+}
+
 static Trial trial_start(const Record *record, json_t *prompt, Str sample_of_language) {
-    json_t *id = FIELD(record->fields, "id"), *language = FIELD(record->fields, "lang", "language");
-    return (Trial){.id = id ? json_incref(id) : json_integer(record->line),
+    json_t *language = FIELD(record->fields, "lang", "language");
+    return (Trial){.id = record_id(record),
                    .prompt = json_incref(prompt),
                    .category = record->category,
                    .language = json_is_string(language) ? json_incref(language)
                                                         : json_string(guess_language(sample_of_language))};
 }
 
+void trials_note_dropped(Trials *trials, json_t *id, const char *reason) {
+    if (!trials->dropped)
+        trials->dropped = json_array();
+    json_array_append_new(trials->dropped,
+                          json_pack("{sO so}", "id", id, "reason", json_from_bytes(str_of(reason))));
+}
+
+static bool drop_record(Trials *trials, const Record *record, const char *reason) {
+    json_t *id = record_id(record);
+    trials_note_dropped(trials, id, reason);
+    json_decref(id);
+    return true;
+}
+
 static bool add_prompt(const Record *record, void *trials, Error *err) {
+    (void)err;
     if (record->drop_reason)
-        return error_set(err, "%s:%lld: %s", record->file, (long long)record->line, record->drop_reason);
+        return drop_record(trials, record, record->drop_reason);
     json_t *prompt =
         json_object_get(json_array_get(record->messages, json_array_size(record->messages) - 1), "content");
     Trial trial = trial_start(record, prompt, json_str(prompt));
@@ -53,52 +73,58 @@ bool trials_read_prompts(Trials *trials, RecordSource source, Error *err) {
     return records_read(source, add_prompt, trials, err);
 }
 
-static bool parse_stop(const json_t *reason, Stop *stop) {
-    static const struct {
-        const char *name;
-        Stop stop;
-    } names[] = {
-        {"eos", STOPPED_ITSELF},       {"stop", STOPPED_ITSELF},          {"end_turn", STOPPED_ITSELF},
-        {"eos_token", STOPPED_ITSELF}, {"stop_sequence", STOPPED_ITSELF}, {"tool_calls", STOPPED_ITSELF},
-        {"length", STOPPED_AT_CAP},    {"max_tokens", STOPPED_AT_CAP},    {"", STOPPED_UNKNOWN}};
-    for (size_t i = 0; i < COUNT_OF(names) && (!reason || json_is_string(reason)); i++)
-        if (strcasecmp(json_str(reason).data, names[i].name) == 0) {
-            *stop = names[i].stop;
-            return true;
-        }
-    return false;
+static Stop parse_stop(Str reason) {
+    static const char *const ended[] = {"eos",       "stop",          "end_turn",
+                                        "eos_token", "stop_sequence", "tool_calls"};
+    for (size_t i = 0; i < COUNT_OF(ended); i++)
+        if (strcasecmp(reason.data, ended[i]) == 0)
+            return STOPPED_ITSELF;
+    return strcasecmp(reason.data, "length") == 0 || strcasecmp(reason.data, "max_tokens") == 0
+               ? STOPPED_AT_CAP
+               : STOPPED_UNKNOWN;
 }
 
-static bool add_generation(const Record *record, void *trials, Error *err) {
-    json_t *output =
-        FIELD(record->fields, "output", "completion", "response", "generation", "text", "answer");
-    json_t *prompt = FIELD(record->fields, "prompt", "instruction", "question");
-    Stop stop;
+typedef struct {
+    Trials *trials;
+    bool skip_invalid;
+} GenerationReader;
+
+/* Never "answer", "target" or "label": in a benchmark's results those hold the reference, which does not
+ * loop. */
+#define OUTPUT_KEYS                                                                                          \
+    "generated_text", "generation", "prediction", "predict", "model_output", "output", "completion",         \
+        "response", "text"
+
+static bool add_generation(const Record *record, void *context, Error *err) {
+    const GenerationReader *reader = context;
+    json_t *output = FIELD(record->fields, OUTPUT_KEYS),
+           *prompt = FIELD(record->fields, "prompt", "instruction", "question");
+    const char *no_text = "expected the model's text as a string in \"output\", \"generated_text\", "
+                          "\"prediction\" or \"response\"";
+    if (!json_is_string(output) && !reader->skip_invalid)
+        return error_set(err, "%s:%lld: %s; rename the key, or pass --skip-invalid", record->file,
+                         (long long)record->line, no_text);
     if (!json_is_string(output))
-        return error_set(err,
-                         "%s:%lld: expected the model's text as a string in \"output\" (or completion, "
-                         "response, generation, text or answer)",
-                         record->file, (long long)record->line);
-    if (!parse_stop(FIELD(record->fields, "finish_reason", "stop_reason"), &stop))
-        return error_set(err,
-                         "%s:%lld: finish_reason must be \"stop\", \"eos\" or \"length\", or be left out",
-                         record->file, (long long)record->line);
+        return drop_record(reader->trials, record, record->drop_reason ? record->drop_reason : no_text);
     Trial trial = trial_start(record, prompt, json_str(json_is_string(prompt) ? prompt : output));
     trial.output = json_incref(output);
-    trial.stop = stop;
-    trial.tokens = (int64_t)json_number_value(FIELD(record->fields, "tokens"));
+    trial.stop = parse_stop(json_str(FIELD(record->fields, "finish_reason", "stop_reason")));
+    const json_t *count = FIELD(record->fields, "tokens");
+    double tokens = json_is_string(count) ? strtod(json_string_value(count), NULL) : json_number_value(count);
+    trial.tokens = tokens > 0 && tokens < INT32_MAX ? (int64_t)tokens : 0;
     if (!category_parse(json_str(FIELD(record->fields, "category")), &trial.category)) {
         json_t *messages =
             json_pack("[{ss so}]", "role", "user", "content", json_from_bytes(json_str(prompt)));
         trial.category = category_guess(messages);
         json_decref(messages);
     }
-    LIST_PUSH((Trials *)trials, trial);
+    LIST_PUSH(reader->trials, trial);
     return true;
 }
 
-bool trials_read_generations(Trials *trials, const char *path, Error *err) {
-    return records_read((RecordSource){.name = path, .kind = RECORD_GENERATION}, add_generation, trials, err);
+bool trials_read_generations(Trials *trials, RecordSource source, Error *err) {
+    source.kind = RECORD_GENERATION;
+    return records_read(source, add_generation, &(GenerationReader){trials, source.skip_invalid}, err);
 }
 
 /* By language and category, and at random within each. */
@@ -153,6 +179,7 @@ void trials_free(Trials *trials) {
     for (int64_t i = 0; i < trials->count; i++)
         trial_free(&trials->items[i]);
     free(trials->items);
+    json_decref(trials->dropped);
     *trials = (Trials){0};
 }
 

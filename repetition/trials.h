@@ -18,12 +18,17 @@ typedef struct {
     Loop loop;
 } Trial;
 
-typedef LIST(Trial) Trials;
+typedef struct {
+    Trial *items;
+    int64_t count, capacity;
+    json_t *dropped; /* NULL, or the id and reason of each record that is not among them */
+} Trials;
 
 /* Prompts, with the `id` and the `lang` or `language` of each record, else its line and a guess. */
 bool trials_read_prompts(Trials *trials, RecordSource source, Error *err);
 /* Answers that were generated elsewhere, not yet judged. */
-bool trials_read_generations(Trials *trials, const char *path, Error *err);
+bool trials_read_generations(Trials *trials, RecordSource source, Error *err);
+void trials_note_dropped(Trials *trials, json_t *id, const char *reason);
 /* Keeps `count`, in their order, with each language and category in its proportion. Always the same ones. */
 void trials_keep_sample(Trials *trials, int64_t count);
 

@@ -89,15 +89,14 @@ static bool write_file(const Model *model, const char *path, const char *progres
     return atomic_file_commit(&file, err);
 }
 
-/* Also removes what a killed run left half-written, and later checkpoints that a resume passed over as
+/* Also removes later checkpoints that a resume passed over as
  * damaged. */
 static bool remove_old(const char *folder, int64_t newest, Error *err) {
     StringList names = folder_list(folder);
     bool ok = true;
     for (int64_t i = names.count - 1, kept = 0; ok && i >= 0; i--) {
         int64_t step = step_of(names.items[i]);
-        bool ours = step >= 0 || str_ends_with(str_of(names.items[i]), str_of(".partial"));
-        if (ours && (step < 0 || step > newest || ++kept > CHECKPOINTS_KEPT))
+        if (step >= 0 && (step > newest || ++kept > CHECKPOINTS_KEPT))
             ok = folder_remove(path_join(folder, names.items[i]).text, err);
     }
     string_list_free(&names);

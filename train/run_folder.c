@@ -32,7 +32,9 @@ bool run_folder_create_next(const char *command, Path *folder, Error *err) {
 
 bool run_folder_is_unused(const char *folder) {
     StringList names = folder_list(folder);
-    bool empty = names.count == 0;
+    bool empty = true;
+    for (int64_t i = 0; i < names.count; i++)
+        empty = empty && atomic_file_is_temporary(names.items[i]);
     string_list_free(&names);
     return !file_exists(folder) || (folder_exists(folder) && empty);
 }
@@ -44,11 +46,19 @@ bool run_folder_lock(const char *folder, int *lock, Error *err) {
     /* Any other failure is a file system without locks, which is no reason not to train. */
     if (flock(*lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return error_set(err, "another align is training in %s", folder);
+    const char *const written_to[] = {".", "checkpoints", "stage1"};
+    for (size_t i = 0; i < COUNT_OF(written_to); i++)
+        atomic_file_sweep(path_join(folder, written_to[i]).text);
     return true;
 }
 
 bool run_record_exists(const char *folder) {
-    return file_exists(path_join(folder, RECORD).text);
+    Path path = path_join(folder, RECORD);
+    Error damaged;
+    json_t *record = json_read_object(path.text, &damaged);
+    bool foreign = record && !json_object_get(record, "format_version"); /* other tools use the name too */
+    json_decref(record);
+    return !foreign && file_exists(path.text);
 }
 
 json_t *run_record_read(const char *folder, Error *err) {
@@ -57,10 +67,7 @@ json_t *run_record_read(const char *folder, Error *err) {
     json_int_t version = json_integer_value(json_object_get(record, "format_version"));
     if (!record || version == FORMAT_VERSION)
         return record;
-    error_write(err, false,
-                version > FORMAT_VERSION ? "%s was written by a later release of align"
-                                         : "%s was not written by align",
-                path.text);
+    error_write(err, false, "%s was written by a later release of align, or by another program", path.text);
     json_decref(record);
     return NULL;
 }
@@ -126,7 +133,7 @@ bool run_folder_find_finished(const char *command, Path *folder, Error *err) {
         ok = error_set(err,
                        "the newest run, %s, is unfinished. Finish it with `align %s --resume --out %s`, or "
                        "choose another model with --model",
-                       folder->text, record_text(record, "command"), folder->text);
+                       folder->text, record_text(record, "command"), path_for_shell(folder->text).text);
     json_decref(record);
     return ok;
 }

@@ -7,7 +7,8 @@
 bool run_folder_create_next(const char *command, Path *folder, Error *err);
 /* Whether writing there would lose nothing. */
 bool run_folder_is_unused(const char *folder);
-/* Fails if another process holds the folder. Close `*lock`, a descriptor, to let go. */
+/* Fails if another process holds the folder, and otherwise clears away what a killed one left half-written.
+ * Close `*lock`, a descriptor, to let go. */
 bool run_folder_lock(const char *folder, int *lock, Error *err);
 
 bool run_record_exists(const char *folder);

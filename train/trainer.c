@@ -1,7 +1,7 @@
 #include "train/trainer.h"
 
-#include <signal.h>
-
+#include "base/file.h"
+#include "base/interrupt.h"
 #include "base/progress.h"
 #include "model/transformer.h"
 #include "model/weights.h"
@@ -20,13 +20,6 @@ typedef struct {
     double last_checkpoint;
     int skipped_in_a_row;
 } Loop;
-
-static volatile sig_atomic_t stop_requested;
-
-static void request_stop(int signal_number) {
-    (void)signal_number;
-    stop_requested = true;
-}
 
 static void place(Trainer *trainer, int64_t groups) {
     trainer->sums = arena_tensor(&trainer->arena, DTYPE_F32, groups, 1);
@@ -134,7 +127,7 @@ static bool checkpoint_if_due(Loop *loop, Error *err) {
     Trainer *trainer = loop->trainer;
     const TrainSettings *settings = loop->settings;
     int64_t step = tally_total(&trainer->tally).steps;
-    bool stopping = stop_requested;
+    bool stopping = interrupt_requested();
     if (!stopping && !(settings->checkpoint_steps > 0 && step % settings->checkpoint_steps == 0) &&
         !(settings->checkpoint_seconds > 0 &&
           clock_seconds() - loop->last_checkpoint >= settings->checkpoint_seconds))
@@ -146,11 +139,15 @@ static bool checkpoint_if_due(Loop *loop, Error *err) {
     loop->last_checkpoint = clock_seconds();
     return ok && (!stopping ||
                   error_set(err, "stopped after step %lld, which is saved. Continue with --resume --out %s",
-                            (long long)step, trainer->folder));
+                            (long long)step, path_for_shell(trainer->folder).text));
 }
 
 static bool finish_stage(Loop *loop, int stage, Error *err) {
     Trainer *trainer = loop->trainer;
+    const StageTally *tally = &trainer->tally.stages[stage];
+    if (!(tally->final_loss < 2 * tally->first_loss + 1))
+        note("warning: the loss went from %.3g to %.3g, so this model is probably damaged. Lower --lr",
+             tally->first_loss, tally->final_loss);
     if (stage + 1 == trainer->curriculum->stage_count)
         return metrics_sync(&loop->metrics, err) &&
                weights_save_folder(trainer->model, trainer->chat, trainer->folder, err);
@@ -207,6 +204,8 @@ static bool prepare_and_restore(Loop *loop, Error *err) {
     int64_t steps = tally_total(&trainer->tally).steps;
     if (progress)
         note("resuming after step %lld", (long long)steps);
+    else if (trainer->resumed)
+        note("there is no checkpoint to resume from, so starting at step 1");
     json_decref(progress);
     return metrics_open(&loop->metrics, trainer->folder, steps, err);
 }
@@ -215,17 +214,11 @@ bool trainer_run(Trainer *trainer, const Objective *objective, Error *err) {
     Loop loop = {.trainer = trainer, .objective = objective, .settings = trainer->curriculum->settings};
     bool ok = prepare_and_restore(&loop, err);
 
-    /* The handler resets itself, so a second signal ends the process at once. */
-    struct sigaction handler = {.sa_handler = request_stop, .sa_flags = SA_RESETHAND | SA_RESTART},
-                     on_interrupt, on_terminate;
-    stop_requested = false;
-    sigaction(SIGINT, &handler, &on_interrupt);
-    sigaction(SIGTERM, &handler, &on_terminate);
+    interrupt_catch();
     loop.last_checkpoint = clock_seconds();
     for (int stage = 0; ok && stage < trainer->curriculum->stage_count; stage++)
         ok = run_stage(&loop, stage, err);
-    sigaction(SIGINT, &on_interrupt, NULL);
-    sigaction(SIGTERM, &on_terminate, NULL);
+    interrupt_release();
 
     metrics_close(&loop.metrics);
     step_free(&loop.step);

@@ -10,6 +10,7 @@ typedef struct {
     Curriculum *curriculum;
     const char *folder;
     uint64_t weights_hash; /* of the starting weights */
+    bool resumed;
 
     Pass pass;
     Arena arena;
@@ -38,6 +39,6 @@ void trainer_close(Trainer *trainer);
 void trainer_build_step(Trainer *trainer, Step *step, int stage, int64_t index);
 
 /* Trains from the folder's newest checkpoint, or from the start, and saves the model there; each stage but
- * the last goes into a folder of its own. On SIGINT or SIGTERM it finishes the step, saves a checkpoint and
+ * the last goes into a folder of its own. When interrupted it finishes the step, saves a checkpoint and
  * fails. */
 bool trainer_run(Trainer *trainer, const Objective *objective, Error *err);

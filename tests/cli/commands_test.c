@@ -154,3 +154,27 @@ TEST(a_profile_lists_the_operations) {
     write_project();
     CHECK_CONTAINS(run_align_ok("sft --model model --profile").err, "profile    attention_backward");
 }
+
+TEST(no_setting_is_lost_between_the_file_and_the_flags) {
+    write_project();
+    test_write("align.json", "{\"sft\": {\"epochs\": 2}, \"sft\": {\"lr\": 1e-3}}");
+    CHECK_REFUSED(1, "duplicate", "sft --model model");
+    test_write("align.json", "{\"sft\": {\"warmup-steps\": 100}}");
+    CHECK_CONTAINS(run_align_ok("sft --model model").err, "the warm-up covers every step");
+    CHECK_CONTAINS(run_align_ok("sft --model model --warmup-share 0.5").err, "after 2 warm-up steps");
+    CHECK_REFUSED(1, "nowhere.jsonl does not exist", "sft --model model --dry-run --data nowhere.jsonl");
+}
+
+TEST(a_loss_that_shoots_up_is_reported) {
+    write_project();
+    CHECK_CONTAINS(run_align_ok("sft --model model --lr 10").err, "probably damaged");
+}
+
+TEST(another_tools_run_is_passed_over_and_a_hint_can_be_pasted) {
+    write_project();
+    run_align_ok("sft --model model --out runs/theirs");
+    run_align_ok("sft --model model --out runs/ours");
+    test_write("runs/theirs/run.json", "{\"started\": \"9999\"}");
+    CHECK_CONTAINS(run_align_ok("generate --max-new-tokens 1 hi").err, "model      runs/ours");
+    CU_ASSERT_STRING_EQUAL(path_for_shell("it's $x").text, "'it'\\''s $x'");
+}

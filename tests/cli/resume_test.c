@@ -92,6 +92,7 @@ TEST(resume_starts_afresh_without_a_run_and_leaves_a_finished_one_alone) {
     CommandResult again = run_align_ok(RUN "--resume --out run --json");
     CHECK_CONTAINS(again.err, "already finished");
     CHECK_NEAR(number_in(again.json, "steps"), 15, 0);
+    CHECK_REFUSED(1, "the model has changed", "sft --resume --out run --model whole");
 }
 
 TEST(two_runs_cannot_share_a_folder) {
@@ -104,4 +105,13 @@ TEST(two_runs_cannot_share_a_folder) {
     CHECK_REFUSED(1, "another align is training in run", RUN "--overwrite --out run");
     close(lock);
     CHECK_CONTAINS(run_align_ok("sft --resume --out run").err, "resuming after step 1");
+}
+
+TEST(a_resume_clears_away_half_written_files) {
+    train_unbroken("");
+    stop_at(1, "");
+    Path leftover = test_write("run/model.safetensors.123.partial", "cut"),
+         own = test_write("run/notes.partial", "mine");
+    run_align_ok("sft --resume --out run");
+    CU_ASSERT(!file_exists(leftover.text) && file_exists(own.text));
 }

@@ -1,4 +1,5 @@
 #include "repetition/report.h"
+#include "tests/support/faults.h"
 #include "tests/support/tiny_model.h"
 
 TEST(wilson_intervals_match_worked_values) {
@@ -91,11 +92,27 @@ TEST(the_built_in_suite_is_the_default) {
                0);
 }
 
-TEST(text_from_elsewhere_must_have_an_output_and_a_known_finish_reason) {
-    test_write("a.jsonl", "{\"output\": \"fine\"}\n{\"reply\": \"lost\"}\n");
+TEST(text_from_elsewhere_is_the_models_and_never_the_reference) {
+    test_write("a.jsonl", "{\"answer\": \"42\", \"generated_text\": \"mine\", \"finish_reason\": "
+                          "\"content_filter\"}\n{\"answer\": \"42\"}\n");
     CHECK_REFUSED(1, "a.jsonl:2: expected the model's text", "repeat-check --generations a.jsonl");
-    test_write("b.jsonl", "{\"output\": \"fine\", \"finish_reason\": \"error\"}\n");
-    CHECK_REFUSED(1, "b.jsonl:1: finish_reason must be", "repeat-check --generations b.jsonl");
-    test_write("c.jsonl", "[]");
-    CHECK_REFUSED(1, "c.jsonl", "repeat-check --generations c.jsonl");
+    CommandResult result = run_align_ok("repeat-check --generations a.jsonl --skip-invalid --out out --json");
+    CU_ASSERT(number_in(result.json, "finished") == 1 &&
+              json_array_size(json_object_get(result.json, "dropped")) == 1);
+    json_t *lines = read_test_json("out/generations.jsonl");
+    CU_ASSERT_STRING_EQUAL(text_at(lines, 0, "output"), "mine");
+    json_decref(lines);
+    test_write("empty.jsonl", "[]");
+    CHECK_REFUSED(1, "empty.jsonl", "repeat-check --generations empty.jsonl");
+}
+
+TEST(an_interrupted_check_keeps_its_answers_and_gives_no_rate) {
+    write_tiny_model("model", "{}");
+    test_write("prompts.jsonl", "\"a\"\n\"b\"\n\"c\"\n");
+    fault_interrupt_at_answer(2);
+    CHECK_REFUSED(1, "the answers so far are in out/interrupted.jsonl", CHECK_RUN "--model model --out out");
+    json_t *lines = read_test_json("out/interrupted.jsonl");
+    CU_ASSERT_EQUAL(json_array_size(lines), 2);
+    json_decref(lines);
+    CU_ASSERT_FALSE(file_exists(test_path("out/report.json").text));
 }

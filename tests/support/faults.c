@@ -4,9 +4,10 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "repetition/trials.h"
 #include "train/metrics.h"
 
-static int64_t interrupt_step;
+static int64_t interrupt_step, answers_left;
 static const char *full_disk_part;
 
 void fault_interrupt_at_step(int64_t step) {
@@ -25,6 +26,18 @@ bool __wrap_metrics_append(MetricsLog *log, const json_t *line, Error *err) {
         raise(SIGINT);
     }
     return __real_metrics_append(log, line, err);
+}
+
+void fault_interrupt_at_answer(int64_t count) {
+    answers_left = count;
+}
+
+void __real_trial_judge(Trial *trial);
+
+void __wrap_trial_judge(Trial *trial) {
+    if (answers_left && --answers_left == 0)
+        raise(SIGINT);
+    __real_trial_judge(trial);
 }
 
 /* Scratch files need not survive a power cut, so a sync that does not fail does nothing. */

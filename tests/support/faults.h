@@ -4,5 +4,7 @@
 
 /* SIGINT arrives as this step is logged. */
 void fault_interrupt_at_step(int64_t step);
+/* SIGINT arrives as this many answers have been judged. */
+void fault_interrupt_at_answer(int64_t count);
 /* The disk is full when a file whose name contains `part` is synced. */
 void fault_full_disk_at(const char *part);

@@ -1,0 +1,9 @@
+/* Lets long work end in good order when it is asked to stop: by Ctrl-C, SIGTERM or a closed terminal. */
+#pragma once
+#include <stdbool.h>
+
+/* The same signal a second time ends the process at once. Meanwhile a closed pipe is a write error, not the
+ * end. */
+void interrupt_catch(void);
+bool interrupt_requested(void);
+void interrupt_release(void);
