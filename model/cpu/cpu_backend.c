@@ -99,7 +99,8 @@ Backend *cpu_backend_open(PrecisionChoice precision, CpuIsa isa, Error *err) {
         error_write(err, false, "this processor has no bf16 products; use --precision f32");
         return NULL;
     }
-    Products *products = products_open(err);
+    DType act = has_bf16 && precision != PRECISION_F32 ? DTYPE_BF16 : DTYPE_F32;
+    Products *products = products_open(act == DTYPE_BF16, err);
     if (!products)
         return NULL;
     CpuBackend *cpu = NEW(CpuBackend, 1);
@@ -111,13 +112,10 @@ Backend *cpu_backend_open(PrecisionChoice precision, CpuIsa isa, Error *err) {
                             .download = download,
                             .zero = zero,
                             .close = close_backend,
-                            .matmul = cpu_matmul,
+
                             .pack_weight = cpu_pack_weight};
     kernel_sets[isa].install(&cpu->ops);
-    cpu->base = (Backend){.ops = &cpu->ops,
-                          .device = "cpu",
-                          .traits = CPU_TRAITS,
-                          .act = has_bf16 && precision != PRECISION_F32 ? DTYPE_BF16 : DTYPE_F32};
+    cpu->base = (Backend){.ops = &cpu->ops, .device = "cpu", .traits = CPU_TRAITS, .act = act};
     int threads = omp_get_max_threads();
     snprintf(cpu->base.description, sizeof cpu->base.description, "%d thread%s, %s", threads,
              threads == 1 ? "" : "s", kernel_sets[isa].name);

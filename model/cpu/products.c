@@ -19,7 +19,7 @@
     X(engine_create) X(engine_destroy) X(stream_create) X(stream_destroy) X(stream_wait) \
     X(primitive_attr_create) X(primitive_attr_destroy) X(primitive_attr_set_post_ops) \
     X(post_ops_create) X(post_ops_destroy) X(post_ops_append_sum) \
-    X(primitive_desc_query_md) X(primitive_desc_destroy) X(reorder_primitive_desc_create) \
+    X(primitive_desc_query) X(primitive_desc_query_md) X(primitive_desc_destroy) X(reorder_primitive_desc_create) \
     X(primitive_create) X(primitive_execute) X(primitive_destroy) \
     X(memory_desc_get_size) X(memory_create) X(memory_set_data_handle) X(memory_destroy)
 // clang-format on
@@ -35,9 +35,11 @@ static void check_status(dnnl_status_t status, const char *call) {
         fatal("oneDNN failed with status %d in %s", (int)status, call);
 }
 
+typedef enum { B_PLAIN, B_PACKED, B_PANELS } WeightsOrder;
+
 /* No padding, so that two can be compared as bytes. */
 typedef struct {
-    int64_t m, n, k, form, in, out, accumulate, packed;
+    int64_t m, n, k, form, in, out, accumulate, order;
 } ProductShape;
 
 /* A compiled primitive with its operands, the output last. */
@@ -57,6 +59,7 @@ enum { CACHE_SLOTS = 4096, CACHE_PROBES = 8, PACKING_ROWS = 64 };
 struct Products {
     dnnl_engine_t engine;
     dnnl_stream_t stream;
+    bool takes_panels;
     CachedProduct cache[CACHE_SLOTS];
 };
 
@@ -119,10 +122,13 @@ static Layout weights_layout(dnnl_primitive_desc_t description) {
     return dnnl.primitive_desc_query_md(description, dnnl_query_weights_md, 0);
 }
 
-/* `b` takes the place of the plain layout, if it is given. */
+/* `b` takes the place of the shape's own layout, if it is given. */
 static dnnl_primitive_desc_t describe_product(Products *products, ProductShape shape, Layout b) {
     Layout a = matrix_layout(shape.m, shape.k, shape.in, shape.form == MATMUL_TN ? dnnl_ba : dnnl_ab);
-    Layout plain_b = matrix_layout(shape.k, shape.n, shape.in, shape.form == MATMUL_NT ? dnnl_ba : dnnl_ab);
+    Layout own_b = matrix_layout(shape.k, shape.n, shape.in,
+                                 shape.order == B_PANELS   ? dnnl_BA16a64b2a
+                                 : shape.form == MATMUL_NT ? dnnl_ba
+                                                           : dnnl_ab);
     Layout out = matrix_layout(shape.m, shape.n, shape.out, dnnl_ab);
     dnnl_primitive_attr_t attributes;
     dnnl_post_ops_t post_ops;
@@ -131,11 +137,11 @@ static dnnl_primitive_desc_t describe_product(Products *products, ProductShape s
     if (shape.accumulate)
         append_sum(post_ops);
     CHECKED(primitive_attr_set_post_ops(attributes, post_ops));
-    dnnl_primitive_desc_t description = describe_matmul(products, a, b ? b : plain_b, out, attributes);
+    dnnl_primitive_desc_t description = describe_matmul(products, a, b ? b : own_b, out, attributes);
     CHECKED(post_ops_destroy(post_ops));
     CHECKED(primitive_attr_destroy(attributes));
     layout_free(a);
-    layout_free(plain_b);
+    layout_free(own_b);
     layout_free(out);
     return description;
 }
@@ -196,7 +202,7 @@ static const Operation *cached_product(Products *products, ProductShape shape) {
     }
     operation_free(&slot->operation);
     dnnl_primitive_desc_t packing =
-        shape.packed ? describe_packing(products, shape.n, shape.k, shape.in) : NULL;
+        shape.order == B_PACKED ? describe_packing(products, shape.n, shape.k, shape.in) : NULL;
     dnnl_primitive_desc_t description =
         describe_product(products, shape, packing ? weights_layout(packing) : NULL);
     if (packing)
@@ -205,19 +211,47 @@ static const Operation *cached_product(Products *products, ProductShape shape) {
     return &slot->operation;
 }
 
-void cpu_matmul(Backend *backend, Tensor out, Tensor a, Tensor b, MatmulForm form, Tensor addend) {
+static void multiply(Backend *backend, Tensor out, Tensor a, void *b, MatmulForm form, WeightsOrder order,
+                     bool accumulate) {
     Products *products = ((CpuBackend *)backend)->products;
-    if (addend.data && addend.data != out.data)
-        backend->ops->convert(backend, out, addend);
     ProductShape shape = {.m = out.rows,
                           .n = out.cols,
                           .k = form == MATMUL_TN ? a.rows : a.cols,
                           .form = form,
                           .in = a.dtype,
                           .out = out.dtype,
-                          .accumulate = addend.data != NULL,
-                          .packed = b.packed};
-    operation_run(products, cached_product(products, shape), (void *[]){a.data, b.data, out.data});
+                          .accumulate = accumulate,
+                          .order = order};
+    operation_run(products, cached_product(products, shape), (void *[]){a.data, b, out.data});
+}
+
+void products_multiply(Backend *backend, Tensor out, Tensor a, Tensor b, MatmulForm form, bool accumulate) {
+    multiply(backend, out, a, b.data, form, b.packed ? B_PACKED : B_PLAIN, accumulate);
+}
+
+void products_multiply_panels(Backend *backend, Tensor out, Tensor a, void *panels, bool accumulate) {
+    multiply(backend, out, a, panels, MATMUL_NN, B_PANELS, accumulate);
+}
+
+bool products_take_panels(Backend *backend) {
+    return ((CpuBackend *)backend)->products->takes_panels;
+}
+
+/* oneDNN accepts any layout, but only its "brg" products are fast on this one. */
+static bool has_fast_panels(Products *products) {
+    ProductShape shape = {.m = 512,
+                          .n = 512,
+                          .k = 512,
+                          .form = MATMUL_NN,
+                          .in = DTYPE_BF16,
+                          .out = DTYPE_F32,
+                          .order = B_PANELS};
+    dnnl_primitive_desc_t description = describe_product(products, shape, NULL);
+    const char *name = "";
+    CHECKED(primitive_desc_query(description, dnnl_query_impl_info_str, 0, (void *)&name));
+    bool fast = strstr(name, "brg") != NULL;
+    CHECKED(primitive_desc_destroy(description));
+    return fast;
 }
 
 void cpu_pack_weight(Backend *backend, Tensor *weight) {
@@ -244,7 +278,7 @@ void cpu_pack_weight(Backend *backend, Tensor *weight) {
     CHECKED(primitive_desc_destroy(packing));
 }
 
-Products *products_open(Error *err) {
+Products *products_open(bool for_bf16, Error *err) {
 #define NAME_CALL(name) {"dnnl_" #name, &dnnl.name},
     const LibrarySymbol symbols[] = {CALLS(NAME_CALL)};
     if (!library_load((const char *[]){SONAME, NULL}, symbols, COUNT_OF(symbols), err)) {
@@ -254,6 +288,7 @@ Products *products_open(Error *err) {
     Products *products = NEW(Products, 1);
     CHECKED(engine_create(&products->engine, dnnl_cpu, 0));
     CHECKED(stream_create(&products->stream, products->engine, dnnl_stream_default_flags));
+    products->takes_panels = for_bf16 && has_fast_panels(products);
     return products;
 }
 

@@ -2,8 +2,17 @@
 #pragma once
 #include "model/cpu/cpu_state.h"
 
-Products *products_open(Error *err);
+Products *products_open(bool for_bf16, Error *err);
 void products_close(Products *products);
 
-void cpu_matmul(Backend *backend, Tensor out, Tensor a, Tensor b, MatmulForm form, Tensor addend);
+/* out = or += the product. */
+void products_multiply(Backend *backend, Tensor out, Tensor a, Tensor b, MatmulForm form, bool accumulate);
+
+/* Panels are a bf16 [K, N] operand as [N / PANEL_COLUMNS][K / 2][PANEL_COLUMNS][2], filled up with zeros to
+ * whole panels and a multiple of PANEL_TERMS. */
+enum { PANEL_COLUMNS = 64, PANEL_TERMS = 32 };
+/* Whether this oneDNN has a fast product for them on this processor. */
+bool products_take_panels(Backend *backend);
+void products_multiply_panels(Backend *backend, Tensor out, Tensor a, void *panels, bool accumulate);
+
 void cpu_pack_weight(Backend *backend, Tensor *weight);

@@ -1,6 +1,7 @@
 #include "model/cpu/kernels/kernels.h"
 
 void FOR_ISA(cpu_install_kernels)(BackendOps *ops) {
+    FOR_ISA(install_matmul)(ops);
     FOR_ISA(install_rows)(ops);
     FOR_ISA(install_layer)(ops);
     FOR_ISA(install_attention)(ops);

@@ -12,6 +12,7 @@
 /* Fewer elements than this are done sooner than other threads can be woken. */
 enum { PARALLEL_ELEMENTS = 16384 };
 
+void FOR_ISA(install_matmul)(BackendOps *ops);
 void FOR_ISA(install_rows)(BackendOps *ops);
 void FOR_ISA(install_layer)(BackendOps *ops);
 void FOR_ISA(install_attention)(BackendOps *ops);
