@@ -22,6 +22,10 @@ bool arena_allocate(Arena *arena, Backend *backend, const char *purpose, Error *
     return true;
 }
 
+void arena_zero(const Arena *arena, Backend *backend) {
+    OP(backend, zero, (Tensor){.data = arena->base, .dtype = DTYPE_I8, .rows = arena->used, .cols = 1});
+}
+
 void arena_release(Arena *arena, Backend *backend) {
     if (arena->base)
         OP(backend, release, arena->base);

@@ -12,4 +12,5 @@ typedef struct {
 Tensor arena_tensor(Arena *arena, DType dtype, int64_t rows, int64_t cols);
 /* Allocates what has been counted, and rewinds. `purpose` completes "not enough memory for ...". */
 bool arena_allocate(Arena *arena, Backend *backend, const char *purpose, Error *err);
+void arena_zero(const Arena *arena, Backend *backend); /* all that has been placed */
 void arena_release(Arena *arena, Backend *backend);

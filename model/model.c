@@ -121,8 +121,7 @@ Model *model_create(const ModelConfig *config, Backend *backend, StateKind state
     /* The moments start at zero, and so does the padding between parameters, which the optimizer passes over.
      */
     if (state_kind != STATE_NONE)
-        OP(backend, zero,
-           (Tensor){.data = model->arena.base, .dtype = DTYPE_I8, .rows = model->arena.used, .cols = 1});
+        arena_zero(&model->arena, backend);
     return model;
 }
 

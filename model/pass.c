@@ -86,6 +86,10 @@ bool pass_open(Pass *pass, Model *model, PassPlan plan, Error *err) {
     if (!arena_allocate(&pass->arena, model->backend, "the activations", err))
         return false;
     place(pass, model->config, model->act);
+    /* A host commits memory only when it is touched. Better now, on all threads, than in the first long
+     * example. */
+    if (plan.backward)
+        arena_zero(&pass->arena, model->backend);
     float *angles = NEW(float, tensor_count(pass->angles));
     config_rope_angles(model->config, angles, plan.positions);
     OP(model->backend, upload, pass->angles, angles);

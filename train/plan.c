@@ -38,7 +38,7 @@ static bool fit_activations(Plan *plan, const PlanRequest *request, const TrainS
     plan->pass = (PassPlan){.rows = most,
                             .positions = request->demand.positions,
                             .backward = true,
-                            .logits_rows = pass_logits_rows(request->config, traits),
+                            .logits_rows = min_i64(pass_logits_rows(request->config, traits), most),
                             .recomputed_layers =
                                 min_i64(max_i64(settings->recompute_layers, 0), request->config->layers)};
     if (shrink_rows_to_fit(plan, request, max_i64(least, traits.least_batch_tokens)))

@@ -5,9 +5,9 @@
 #include "model/cpu/products.h"
 
 enum {
-    SQUARE_TERMS = 2 * LANES,  /* a square of words holds LANES rows of so many bf16 */
-    TRANSPOSED_ROWS = 3072,    /* of `a` at a time, so that they are still in the cache when they are used */
-    LARGEST_PACKED = 64 << 20, /* elements of `b`; the scratch memory is not part of the plan */
+    SQUARE_TERMS = 2 * LANES,   /* a square of words holds LANES rows of so many bf16 */
+    TRANSPOSED_ROWS = 768,      /* of `a` at a time, so that they are still in the cache when they are used */
+    LARGEST_PACKED = 160 << 20, /* elements of `b`; the scratch memory is not part of the plan */
 };
 
 /* Elements (row, col..) and (row + 1, col..) as pairs. Whatever lies outside the matrix is zero. */
@@ -85,28 +85,50 @@ static void transpose_columns(Tensor out, Tensor a, int64_t first) {
             }
 }
 
+static void add_to(Tensor total, Tensor part) {
+#pragma omp parallel for if (tensor_count(total) > PARALLEL_ELEMENTS)
+    for (int64_t row = 0; row < total.rows; row++)
+        for (int64_t col = 0; col < total.cols; col += LANES)
+            write_row(total, row, col, read_row(total, row, col) + read_row(part, row, col));
+}
+
+static int64_t panel_words(int64_t terms, int64_t cols) {
+    return terms / 2 * round_up(cols, PANEL_COLUMNS);
+}
+
+static void multiply_transposed(Backend *backend, Tensor out, Tensor a, Tensor b, bool accumulate) {
+    int64_t terms = round_up(a.rows, PANEL_TERMS),
+            most_rows = min_i64(round_up(out.rows, LANES), TRANSPOSED_ROWS);
+    float *panels = cpu_scratch(backend, panel_words(terms, out.cols) + most_rows * (terms / 2 + out.cols));
+    float *columns = panels + panel_words(terms, out.cols);
+    pack_rows(panels, b, terms);
+    for (int64_t first = 0; first < out.rows; first += most_rows) {
+        Tensor part = tensor_rows(out, first, min_i64(most_rows, out.rows - first)), product = part;
+        Tensor transposed = {.data = columns, .dtype = DTYPE_BF16, .rows = part.rows, .cols = terms};
+        transpose_columns(transposed, a, first);
+        /* A gradient is cold. One pass in order adds to it sooner than the product's scattered tiles do. */
+        if (accumulate)
+            product.data = columns + most_rows * terms / 2;
+        products_multiply_panels(backend, product, transposed, panels, false);
+        if (accumulate)
+            add_to(part, product);
+    }
+}
+
 static void matmul(Backend *backend, Tensor out, Tensor a, Tensor b, MatmulForm form, Tensor addend) {
-    if (addend.data && addend.data != out.data)
-        backend->ops->convert(backend, out, addend);
     bool accumulate = addend.data != NULL;
+    if (accumulate && addend.data != out.data)
+        backend->ops->convert(backend, out, addend);
     if (a.dtype != DTYPE_BF16 || b.packed || tensor_count(b) > LARGEST_PACKED ||
         !products_take_panels(backend)) {
         products_multiply(backend, out, a, b, form, accumulate);
-        return;
-    }
-    int64_t terms = round_up(form == MATMUL_TN ? a.rows : a.cols, PANEL_TERMS);
-    int64_t panel_words = terms / 2 * round_up(out.cols, PANEL_COLUMNS);
-    int64_t transposed_rows = form == MATMUL_TN ? min_i64(round_up(out.rows, LANES), TRANSPOSED_ROWS) : 0;
-    float *panels = cpu_scratch(backend, panel_words + transposed_rows * terms / 2);
-    (form == MATMUL_NT ? pack_columns : pack_rows)(panels, b, terms);
-    if (form != MATMUL_TN)
+    } else if (form == MATMUL_TN) {
+        multiply_transposed(backend, out, a, b, accumulate);
+    } else {
+        int64_t terms = round_up(a.cols, PANEL_TERMS);
+        float *panels = cpu_scratch(backend, panel_words(terms, out.cols));
+        (form == MATMUL_NT ? pack_columns : pack_rows)(panels, b, terms);
         products_multiply_panels(backend, out, a, panels, accumulate);
-    for (int64_t first = 0; form == MATMUL_TN && first < out.rows; first += transposed_rows) {
-        Tensor part = tensor_rows(out, first, min_i64(transposed_rows, out.rows - first));
-        Tensor transposed = {
-            .data = panels + panel_words, .dtype = DTYPE_BF16, .rows = part.rows, .cols = terms};
-        transpose_columns(transposed, a, first);
-        products_multiply_panels(backend, part, transposed, panels, accumulate);
     }
 }
 
