@@ -10,8 +10,8 @@
 static void shorten_spinning(char **argv) {
     if (getenv("GOMP_SPINCOUNT") || getenv("OMP_WAIT_POLICY") || setenv("GOMP_SPINCOUNT", "3000", 0) != 0)
         return;
-    execv((const char *)getauxval(AT_EXECFN),
-          argv); // NOLINT(performance-no-int-to-ptr): as getauxval gives it
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): getauxval gives the path as a number
+    execv((const char *)getauxval(AT_EXECFN), argv);
 }
 
 /* Or the next file that we open would take a closed stream's place, and its output. */
