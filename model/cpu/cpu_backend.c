@@ -94,15 +94,16 @@ static const struct {
 
 Backend *cpu_backend_open(PrecisionChoice precision, CpuIsa isa, Error *err) {
     INVARIANT(isa <= cpu_best_isa());
-    bool has_bf16 = cpu_best_isa() == CPU_ISA_AVX512_BF16;
+    Products *products = products_open(err);
+    if (!products)
+        return NULL;
+    bool has_bf16 = cpu_best_isa() == CPU_ISA_AVX512_BF16 && products_have_bf16();
     if (precision == PRECISION_BF16 && !has_bf16) {
         error_write(err, false, "this processor has no bf16 products; use --precision f32");
+        products_close(products);
         return NULL;
     }
     DType act = has_bf16 && precision != PRECISION_F32 ? DTYPE_BF16 : DTYPE_F32;
-    Products *products = products_open(act == DTYPE_BF16, err);
-    if (!products)
-        return NULL;
     CpuBackend *cpu = NEW(CpuBackend, 1);
     cpu->products = products;
     cpu->ops = (BackendOps){.allocate = allocate,

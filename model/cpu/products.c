@@ -16,7 +16,7 @@
 
 // clang-format off
 #define CALLS(X) VERSIONED_CALLS(X) \
-    X(engine_create) X(engine_destroy) X(stream_create) X(stream_destroy) X(stream_wait) \
+    X(get_effective_cpu_isa) X(engine_create) X(engine_destroy) X(stream_create) X(stream_destroy) X(stream_wait) \
     X(primitive_attr_create) X(primitive_attr_destroy) X(primitive_attr_set_post_ops) \
     X(post_ops_create) X(post_ops_destroy) X(post_ops_append_sum) \
     X(primitive_desc_query) X(primitive_desc_query_md) X(primitive_desc_destroy) X(reorder_primitive_desc_create) \
@@ -237,6 +237,10 @@ bool products_take_panels(Backend *backend) {
     return ((CpuBackend *)backend)->products->takes_panels;
 }
 
+bool products_have_bf16(void) {
+    return (dnnl.get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
+}
+
 /* oneDNN accepts any layout, but only its "brg" products are fast on this one. */
 static bool has_fast_panels(Products *products) {
     ProductShape shape = {.m = 512,
@@ -278,7 +282,7 @@ void cpu_pack_weight(Backend *backend, Tensor *weight) {
     CHECKED(primitive_desc_destroy(packing));
 }
 
-Products *products_open(bool for_bf16, Error *err) {
+Products *products_open(Error *err) {
 #define NAME_CALL(name) {"dnnl_" #name, &dnnl.name},
     const LibrarySymbol symbols[] = {CALLS(NAME_CALL)};
     if (!library_load((const char *[]){SONAME, NULL}, symbols, COUNT_OF(symbols), err)) {
@@ -288,7 +292,7 @@ Products *products_open(bool for_bf16, Error *err) {
     Products *products = NEW(Products, 1);
     CHECKED(engine_create(&products->engine, dnnl_cpu, 0));
     CHECKED(stream_create(&products->stream, products->engine, dnnl_stream_default_flags));
-    products->takes_panels = for_bf16 && has_fast_panels(products);
+    products->takes_panels = products_have_bf16() && has_fast_panels(products);
     return products;
 }
 

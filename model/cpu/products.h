@@ -2,7 +2,9 @@
 #pragma once
 #include "model/cpu/cpu_state.h"
 
-Products *products_open(bool for_bf16, Error *err);
+Products *products_open(Error *err);
+/* Once open: whether the processor has bf16 products, and ONEDNN_MAX_CPU_ISA allows them. */
+bool products_have_bf16(void);
 void products_close(Products *products);
 
 /* out = or += the product. */

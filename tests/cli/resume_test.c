@@ -37,11 +37,8 @@ TEST(a_run_stopped_after_any_step_resumes_to_the_same_bytes) {
 }
 
 TEST(compact_state_resumes_to_the_same_bytes) {
-    write_tiny_model("probe", "{}");
-    if (run_align("generate --model probe --precision bf16 --max-new-tokens 1 hi").status != 0) {
-        test_skip("this processor has no bf16");
+    if (skip_without_bf16())
         return;
-    }
     train_unbroken("--state compact");
     stop_at(5, "--state compact");
     run_align_ok("sft --resume --out run");

@@ -14,6 +14,12 @@ static LIST(Registered) registered;
 static Path scratch_folder;
 static int skipped;
 
+/* GCC 12's leak check misreads the thread-local blocks of a library loaded at run time, here oneDNN, and
+ * crashes. It still finds those blocks without this hook, as the loader's allocations. */
+const char *__asan_default_options(void) {
+    return "intercept_tls_get_addr=0";
+}
+
 void test_register(const char *file, const char *name, void (*run)(void)) {
     for (const char *inner; (inner = strstr(file, "tests/"));)
         file = inner + strlen("tests/");

@@ -46,6 +46,16 @@ float *tiny_model_logprobs(TinyModel *tiny, const Sequence *sequences, int64_t c
     return logprobs;
 }
 
+bool skip_without_bf16(void) {
+    Error why;
+    Backend *backend = backend_open(DEVICE_AUTO, PRECISION_BF16, &why);
+    bool missing = !backend;
+    if (missing)
+        test_skip(why.message);
+    backend_close(backend);
+    return missing;
+}
+
 Sequence random_sequence(uint64_t seed, int32_t length, int32_t shared, int32_t first_target) {
     Sequence sequence = {NEW(int32_t, length), NEW(bool, length), length, length - first_target};
     for (int32_t i = 0; i < length; i++) {

@@ -19,6 +19,9 @@ void tiny_model_forward(TinyModel *tiny, const Sequence *sequences, int64_t coun
 /* The log-probability of each target, in order. The caller frees them. */
 float *tiny_model_logprobs(TinyModel *tiny, const Sequence *sequences, int64_t count);
 
+/* Reports the test as skipped, if the default device has no bf16. */
+bool skip_without_bf16(void);
+
 /* Random ids under 384, the first `shared` of which are the same for every seed. Targets start at
  * `first_target`. */
 Sequence random_sequence(uint64_t seed, int32_t length, int32_t shared, int32_t first_target);

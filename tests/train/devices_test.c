@@ -41,11 +41,8 @@ TEST(sft_and_dpo_on_cuda_match_the_cpu) {
 }
 
 TEST(compact_state_follows_full_state) {
-    Error why;
-    if (!cuda_device_present(&why) && cpu_best_isa() != CPU_ISA_AVX512_BF16) {
-        test_skip("this processor has no bf16");
+    if (skip_without_bf16())
         return;
-    }
     write_project();
     /* Each step is far below bf16's resolution, so only the extra bits can keep it. */
     for (int compact = 0; compact < 2; compact++)
