@@ -5,7 +5,7 @@
 enum { SAMPLED_ROWS = 256 };
 static const double ZERO = 1e-3; /* of a typical row's length: a shorter row counts as zero */
 static const double SAME = 0.02; /* of a row's own length: a nearer row counts as equal */
-static const double NOISE = 0.1; /* of a typical row's length: what tells new rows apart */
+static const double NOISE = 0.1; /* of a typical row's length: what tells a new row from its model */
 
 typedef struct {
     Model *model;
@@ -67,32 +67,35 @@ static void restart_row(const Survey *survey, int32_t id, int32_t like) {
     param_write(survey->model, survey->table, id * width, width, survey->row);
 }
 
-static void repair_table(Model *model, const Chat *chat, const Param *table) {
+/* Notes each untrained row of the template's tokens. Returns whether it restarted the end token's. */
+static bool check_table(Model *model, const Chat *chat, const Param *table, bool may_restart) {
     float *rows = NEW(float, 3 * table->cols);
     Survey survey = {model, chat_tokenizer(chat), table, rows, rows + table->cols, rows + 2 * table->cols};
     sample_rows(&survey);
-    /* All are judged before any changes, or one of two equal rows would pass once its twin had moved. */
     const TokenList *tokens = chat_template_tokens(chat);
-    TokenList untrained = {0};
-    for (int64_t i = 0; i < tokens->count; i++)
-        if (is_untrained(&survey, tokens->items[i]))
-            LIST_PUSH(&untrained, tokens->items[i]);
+    int32_t end = chat_end_token(chat), eos = chat_eos_token(chat);
+    bool restart = false;
+    for (int64_t i = 0; i < tokens->count; i++) {
+        if (!is_untrained(&survey, tokens->items[i]))
+            continue;
+        bool restarts_this = may_restart && tokens->items[i] == end;
+        Str spelling = tokenizer_spelling(survey.tokenizer, tokens->items[i]);
+        note("the template's %.*s is untrained in %s%s", (int)spelling.size, spelling.data,
+             table->parts[0].name,
+             restarts_this ? "; re-initialised it, so that the model can learn to stop" : "");
+        restart = restart || restarts_this;
+    }
     /* The model already predicts its end-of-text token where an answer is over, so the end token starts from
      * there. */
-    int32_t eos = chat_eos_token(chat), trained_eos = eos >= 0 && !is_untrained(&survey, eos) ? eos : -1;
-    for (int64_t i = 0; i < untrained.count; i++) {
-        int32_t id = untrained.items[i];
-        Str spelling = tokenizer_spelling(survey.tokenizer, id);
-        restart_row(&survey, id, id == chat_end_token(chat) ? trained_eos : -1);
-        note("the template's %.*s is untrained in %s; re-initialised it so that it can be learned",
-             (int)spelling.size, spelling.data, table->parts[0].name);
-    }
-    free(untrained.items);
+    if (restart)
+        restart_row(&survey, end, eos >= 0 && !is_untrained(&survey, eos) ? eos : -1);
     free(rows);
+    return restart;
 }
 
+/* Only a model that cannot stop is changed. One that can has been tuned on these rows as they are. */
 void untrained_tokens_repair(Model *model, const Chat *chat) {
-    repair_table(model, chat, model->embedding);
+    bool cannot_stop = check_table(model, chat, model->head, true);
     if (model->head != model->embedding)
-        repair_table(model, chat, model->head);
+        check_table(model, chat, model->embedding, cannot_stop);
 }

@@ -4,5 +4,5 @@
 #include "data/chat.h"
 #include "model/model.h"
 
-/* Gives each such row of the template's tokens a usable start, and says so. */
+/* Notes each such row of the template's tokens, and gives the end token's a usable start. */
 void untrained_tokens_repair(Model *model, const Chat *chat);
