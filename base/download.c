@@ -20,7 +20,7 @@ typedef struct {
 } Partial;
 
 static bool write_failed(const Partial *partial, Error *err) {
-    return error_set(err, "cannot write %s: %s", partial->path.text, strerror(errno));
+    return file_error(err, "write", partial->path.text);
 }
 
 static bool start_over(Partial *partial, Error *err) {
@@ -81,7 +81,7 @@ static bool verify(const Partial *partial, Error *err) {
         return error_context(err, "verifying a download needs libcrypto (the package libssl3)");
     void *bytes = mmap(NULL, (size_t)partial->size, PROT_READ, MAP_PRIVATE, partial->file, 0);
     if (bytes == MAP_FAILED)
-        return error_set(err, "cannot read %s: %s", partial->path.text, strerror(errno));
+        return file_error(err, "read", partial->path.text);
     unsigned char digest[SHA256_BYTES];
     sha256(bytes, (size_t)partial->size, digest);
     munmap(bytes, (size_t)partial->size);

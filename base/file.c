@@ -36,10 +36,6 @@ Path path_for_shell(const char *path) {
     return path_format("'%s'", quoted.text);
 }
 
-static bool system_error(Error *err, const char *action, const char *path) {
-    return error_set(err, "cannot %s %s: %s", action, path, strerror(errno));
-}
-
 bool file_exists(const char *path) {
     return access(path, F_OK) == 0;
 }
@@ -52,14 +48,14 @@ bool folder_exists(const char *path) {
 bool file_read(const char *path, Text *contents, Error *err) {
     FILE *stream = fopen(path, "rb");
     if (!stream)
-        return system_error(err, "read", path);
+        return file_error(err, "read", path);
     char block[1 << 16];
     size_t size;
     do {
         size = fread(block, 1, sizeof block, stream);
         text_append(contents, (Str){block, size});
     } while (size == sizeof block);
-    bool ok = !ferror(stream) || system_error(err, "read", path);
+    bool ok = !ferror(stream) || file_error(err, "read", path);
     fclose(stream);
     return ok;
 }
@@ -81,7 +77,7 @@ bool file_copy(const char *from, const char *to, Error *err) {
 
 bool file_rename(const char *from, const char *to, Error *err) {
     if (rename(from, to) != 0)
-        return system_error(err, "write", to);
+        return file_error(err, "write", to);
     Path parent = path_format("%s", to);
     int folder = open(dirname(parent.text), O_RDONLY | O_DIRECTORY);
     if (folder >= 0) { /* some network file systems cannot sync a folder, and the rename stands regardless */
@@ -96,7 +92,7 @@ bool folder_create(const char *path, Error *err) {
     for (char *slash = strchr(partial.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         if (!folder_exists(partial.text) && mkdir(partial.text, 0777) != 0 && !folder_exists(partial.text))
-            return system_error(err, "create the folder", partial.text);
+            return file_error(err, "create the folder", partial.text);
         *slash = '/';
     }
     return true;
@@ -109,7 +105,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 
 bool folder_remove(const char *path, Error *err) {
     return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
-           system_error(err, "remove", path);
+           file_error(err, "remove", path);
 }
 
 StringList folder_list(const char *path) {
@@ -134,25 +130,19 @@ bool atomic_file_open(AtomicFile *file, const char *path, Error *err) {
     file->path = path_format("%s", path);
     file->temporary = path_format("%s.%d.partial", path, (int)getpid());
     file->stream = fopen(file->temporary.text, "wb");
-    return file->stream || system_error(err, "write", path);
+    return file->stream || file_error(err, "write", path);
 }
 
 bool atomic_file_commit(AtomicFile *file, Error *err) {
     bool ok = (fflush(file->stream) == 0 && !ferror(file->stream) && fsync(fileno(file->stream)) == 0) ||
-              system_error(err, "write", file->path.text);
+              file_error(err, "write", file->path.text);
     if (fclose(file->stream) != 0 && ok)
-        ok = system_error(err, "write", file->path.text);
+        ok = file_error(err, "write", file->path.text);
     file->stream = NULL;
     ok = ok && file_rename(file->temporary.text, file->path.text, err);
     if (!ok)
         unlink(file->temporary.text);
     return ok;
-}
-
-void atomic_file_discard(AtomicFile *file) {
-    fclose(file->stream);
-    file->stream = NULL;
-    unlink(file->temporary.text);
 }
 
 bool atomic_file_is_temporary(const char *name) {

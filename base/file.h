@@ -1,5 +1,6 @@
 /* Files and folders. What we write appears whole or not at all: write, sync, rename. */
 #pragma once
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 
@@ -15,6 +16,11 @@ Path path_join(const char *folder, const char *name);
 
 /* Quoted, if a shell would otherwise read it as more than one plain word. */
 Path path_for_shell(const char *path);
+
+/* Fails with "cannot ACTION PATH" and errno's reason. */
+static inline bool file_error(Error *err, const char *action, const char *path) {
+    return error_set(err, "cannot %s %s: %s", action, path, strerror(errno));
+}
 
 bool file_exists(const char *path); /* of any kind */
 bool folder_exists(const char *path);
@@ -39,7 +45,7 @@ typedef struct {
 
 bool atomic_file_open(AtomicFile *file, const char *path, Error *err);
 bool atomic_file_commit(AtomicFile *file, Error *err); /* closes it; a failure leaves `path` as it was */
-void atomic_file_discard(AtomicFile *file);
+
 /* Removes the files that killed processes were still writing. No live one may be writing in the folder. */
 void atomic_file_sweep(const char *folder);
 bool atomic_file_is_temporary(const char *name);

@@ -11,13 +11,12 @@ static json_t *read_object(const char *path, size_t flags, Error *err) {
     Text contents = {0};
     json_t *root = NULL;
     if (file_read(path, &contents, err)) {
-        Str text = text_str(&contents);
-        size_t mark = str_starts_with(text, str_of("\xef\xbb\xbf")) ? 3 : 0;
+        Str text = str_without_bom(text_str(&contents));
         json_error_t parse;
-        root = json_loadb(text.data + mark, text.size - mark, flags, &parse);
+        root = json_loadb(text.data, text.size, flags, &parse);
         /* Tokenizer configs write "no length limit" as an integer of 31 digits. */
         if (!root && json_error_code(&parse) == json_error_numeric_overflow)
-            root = json_loadb(text.data + mark, text.size - mark, flags | JSON_DECODE_INT_AS_REAL, &parse);
+            root = json_loadb(text.data, text.size, flags | JSON_DECODE_INT_AS_REAL, &parse);
         if (!root)
             error_write(err, false, "%s:%d:%d: not valid JSON: %s", path, parse.line, parse.column,
                         parse.text);

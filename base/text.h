@@ -44,6 +44,11 @@ static inline bool str_ends_with(Str text, Str suffix) {
            str_equal((Str){text.data + text.size - suffix.size, suffix.size}, suffix);
 }
 
+static inline Str str_without_bom(Str text) {
+    Str mark = str_of("\xef\xbb\xbf");
+    return str_starts_with(text, mark) ? (Str){text.data + mark.size, text.size - mark.size} : text;
+}
+
 void text_append(Text *text, Str more);
 void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2);
 /* Appends `bytes` with U+FFFD for whatever is not UTF-8. */

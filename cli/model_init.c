@@ -34,8 +34,8 @@ static bool run(Invocation *invocation, Error *err) {
     const ModelInitOptions *init = invocation->settings;
     if (!init->config || !init->tokenizer || !init->out)
         return error_usage(err, "--config, --tokenizer and --out are all needed");
-    if (!run_folder_is_unused(init->out))
-        return error_set(err, "%s exists and is not an empty folder. Choose another --out", init->out);
+    if (!run_folder_require_unused(init->out, err))
+        return false;
     Session session = {0};
     bool ok = write_model(&session, init, err);
     if (ok)

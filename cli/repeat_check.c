@@ -76,10 +76,7 @@ static bool load_trials(Run *run, Error *err) {
 }
 
 static bool create_folder(Run *run, Error *err) {
-    if (run->options->out)
-        run->folder = path_format("%s", run->options->out);
-    return run->options->out ? folder_create(run->folder.text, err)
-                             : run_folder_create_next("repeat-check", &run->folder, err);
+    return run_folder_create(run->options->out, "repeat-check", &run->folder, err);
 }
 
 /* A prompt that the model cannot take is left out of the rates, and listed in the report. */
@@ -122,17 +119,15 @@ static bool answer_trials(Run *run, Error *err) {
     if (!check_run(&run->trials, run->prompts.items, session->model, chat_tokenizer(session->chat), settings,
                    err))
         return keep_answers_so_far(run, err);
-    json_t *stops = json_array();
-    for (int64_t i = 0; i < settings.stop_tokens->count; i++)
-        json_array_append_new(stops, json_integer(settings.stop_tokens->items[i]));
     json_object_update_new(
         run->details,
         json_pack("{ss ss ss sf s{si si sI so ss ss? sI sb}}", "model", session->name.text, "device",
                   session->backend->device, "precision", dtype_name(session->backend->act), "seconds",
                   clock_seconds() - started, "decoding", "temperature", 0, "repetition_penalty", 1,
-                  "max_new_tokens", (json_int_t)settings.max_new_tokens, "stop_tokens", stops, "template",
-                  chat_template_name(session->chat), "system", options->answer.system, "batch_size",
-                  (json_int_t)settings.batch_size, "drafts", !settings.no_drafts));
+                  "max_new_tokens", (json_int_t)settings.max_new_tokens, "stop_tokens",
+                  token_list_to_json(settings.stop_tokens), "template", chat_template_name(session->chat),
+                  "system", options->answer.system, "batch_size", (json_int_t)settings.batch_size, "drafts",
+                  !settings.no_drafts));
     return true;
 }
 
@@ -181,8 +176,8 @@ static bool run_check(Invocation *invocation, Error *err) {
                                  json_object_get(invocation->from_flags, "model")))
         return error_usage(err,
                            "--generations judges existing text, so it takes neither --prompts nor --model");
-    if (options->out && !run_folder_is_unused(options->out))
-        return error_set(err, "%s exists and is not an empty folder. Choose another --out", options->out);
+    if (options->out && !run_folder_require_unused(options->out, err))
+        return false;
     Run run = {.options = options, .details = json_object()};
     bool ok = load_trials(&run, err) && (options->generations ? judge_trials : answer_trials)(&run, err) &&
               report(&run, invocation, err);

@@ -76,6 +76,12 @@ static json_t *hash_text(uint64_t hash) {
     return json_sprintf("%016llx", (unsigned long long)hash);
 }
 
+static json_t *input_fingerprints(const Training *training) {
+    return json_pack("{so so ss}", "data", hash_text(training->dataset.hash), "model",
+                     hash_text(training->trainer.weights_hash), "precision",
+                     dtype_name(training->session.backend->act));
+}
+
 static json_t *new_record(const Training *training) {
     const Session *session = &training->session;
     json_t *settings = training_options_to_store(training->invocation);
@@ -84,20 +90,18 @@ static json_t *new_record(const Training *training) {
                                      (json_int_t)training->options->train.batch_size, "max-length",
                                      (json_int_t)training->options->data.max_length, "precision",
                                      dtype_name(session->backend->act), "threads", omp_get_max_threads()));
-    return json_pack("{ss ss ss so so s{so so ss} ss? so}", "align_version", ALIGN_VERSION, "command",
+    return json_pack("{ss ss ss so so so ss? so}", "align_version", ALIGN_VERSION, "command",
                      training->invocation->command->name, "status", "running", "started",
-                     run_record_timestamp(), "settings", settings, "inputs", "data",
-                     hash_text(training->dataset.hash), "model", hash_text(training->trainer.weights_hash),
-                     "precision", dtype_name(session->backend->act), "parent",
-                     run_record_exists(session->folder.text) ? session->name.text : NULL, "plan",
+                     run_record_timestamp(), "settings", settings, "inputs", input_fingerprints(training),
+                     "parent", run_record_exists(session->folder.text) ? session->name.text : NULL, "plan",
                      plan_to_json(&training->plan));
 }
 
 static bool refuse_changed_inputs(const Training *training, Error *err) {
-    json_t *now = new_record(training), *value;
+    json_t *now = input_fingerprints(training), *value;
     const char *name;
     bool ok = true;
-    json_object_foreach (json_object_get(now, "inputs"), name, value) {
+    json_object_foreach (now, name, value) {
         if (ok && !json_equal(value, json_object_get(json_object_get(training->record, "inputs"), name)))
             ok = error_set(err, "the %s has changed since it started. Restore it, or start a new run", name);
     }

@@ -51,12 +51,9 @@ static bool clear_run(const char *folder, Error *err) {
 
 bool training_folder_claim(const Invocation *invocation, Path *folder, int *lock, Error *err) {
     const TrainingOptions *options = invocation->settings;
-    if (options->out)
-        *folder = path_format("%s", options->out);
-    bool created = options->out ? folder_create(folder->text, err)
-                                : run_folder_create_next(invocation->command->name, folder, err);
     /* Checked again under the lock: another run may have come and gone while the model loaded. */
-    return created && run_folder_lock(folder->text, lock, err) && check_replaceable(options, err) &&
+    return run_folder_create(options->out, invocation->command->name, folder, err) &&
+           run_folder_lock(folder->text, lock, err) && check_replaceable(options, err) &&
            clear_run(folder->text, err);
 }
 

@@ -19,4 +19,4 @@ foreach(source ${test_sources})
     endif()
 endforeach()
 
-include(cmake/cuda_shim.cmake OPTIONAL)
+include(cmake/cuda_shim.cmake)

@@ -1,10 +1,19 @@
 /* Token ids, and which of them a model learns to predict. */
 #pragma once
-#include <stdbool.h>
-
-#include "base/memory.h"
+#include "base/json.h"
 
 typedef LIST(int32_t) TokenList;
+
+static inline bool token_list_has(const TokenList *list, int32_t id) {
+    for (int64_t i = 0; i < list->count; i++)
+        if (list->items[i] == id)
+            return true;
+    return false;
+}
+
+json_t *token_list_to_json(const TokenList *list);
+/* Sets a config's eos_token_id as transformers writes it: one id alone, or a list of several. */
+void token_list_set_as_eos(json_t *config, const TokenList *stop_tokens);
 
 typedef struct {
     int32_t *ids;

@@ -5,6 +5,7 @@
 #include "base/progress.h"
 #include "model/safetensors.h"
 #include "model/transformer.h"
+#include "train/checkpoint.h"
 
 static const char TENSOR_NAME[] = "logprobs";
 
@@ -84,7 +85,7 @@ static void compute(Trainer *trainer, float *sums) {
 }
 
 bool reference_prepare(Trainer *trainer, float *sums, Error *err) {
-    Path path = path_join(trainer->folder, "checkpoints/reference.safetensors");
+    Path folder = checkpoint_folder(trainer->folder), path = path_join(folder.text, "reference.safetensors");
     size_t bytes = 2 * sizeof *sums * (size_t)trainer->curriculum->dataset->examples.count;
     if (read_cache(trainer, path.text, sums, bytes)) {
         note("reference  read from %s", path.text);
@@ -92,6 +93,5 @@ bool reference_prepare(Trainer *trainer, float *sums, Error *err) {
     }
     memset(sums, 0, bytes);
     compute(trainer, sums);
-    return folder_create(path_join(trainer->folder, "checkpoints").text, err) &&
-           write_cache(trainer, path.text, sums, bytes, err);
+    return folder_create(folder.text, err) && write_cache(trainer, path.text, sums, bytes, err);
 }

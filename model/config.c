@@ -133,10 +133,8 @@ void config_free(ModelConfig *config) {
 }
 
 bool config_save(const ModelConfig *config, const TokenList *stop_tokens, const char *path, Error *err) {
-    json_t *root = json_deep_copy(config->source), *stops = json_array();
-    for (int64_t i = 0; i < stop_tokens->count; i++)
-        json_array_append_new(stops, json_integer(stop_tokens->items[i]));
-    json_object_set(root, "eos_token_id", stop_tokens->count == 1 ? json_array_get(stops, 0) : stops);
+    json_t *root = json_deep_copy(config->source);
+    token_list_set_as_eos(root, stop_tokens);
     json_object_set_new(root, "tie_word_embeddings", json_boolean(config->tied));
     json_object_set_new(root, "torch_dtype", json_string("float32"));
     json_object_set_new(root, "dtype", json_string("float32"));
@@ -145,7 +143,6 @@ bool config_save(const ModelConfig *config, const TokenList *stop_tokens, const 
     if (config->rope_scaling.factor != 1 && !setting(root, "rope_scaling"))
         json_object_set(root, "rope_scaling", setting(root, "rope_parameters"));
     bool ok = json_write(path, root, err);
-    json_decref(stops);
     json_decref(root);
     return ok;
 }

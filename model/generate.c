@@ -110,11 +110,9 @@ static void leave_seat(Engine *engine, const Request *request) {
 
 /* Adds a token to the answer. Returns whether that ends it, and why. */
 static bool extend(const Engine *engine, Request *request, int32_t token, FinishReason *reason) {
-    const TokenList *stops = engine->settings->stop_tokens;
     *reason = FINISH_STOP;
-    for (int64_t i = 0; i < stops->count; i++)
-        if (stops->items[i] == token)
-            return true;
+    if (token_list_has(engine->settings->stop_tokens, token))
+        return true;
     LIST_PUSH(&request->text, token);
     if (!engine->settings->no_drafts)
         draft_follow(&request->match, &request->text);

@@ -341,7 +341,7 @@ static int lock_blob(const Hub *hub, const Blob *blob, Error *err) {
         return -1;
     int lock = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (lock < 0) {
-        error_write(err, false, "cannot write %s: %s", path.text, strerror(errno));
+        file_error(err, "write", path.text);
     } else if (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         note("waiting for another download of %s", hub->repository);
         flock(lock, LOCK_EX);
@@ -355,7 +355,7 @@ static bool link_blob(const Hub *hub, const Blob *blob, const char *file, Error 
     Path link = snapshot_path(hub, file);
     unlink(link.text); /* one whose blob was deleted */
     return create_parent(link, err) && (symlink(path_join("../../blobs", blob->etag).text, link.text) == 0 ||
-                                        error_set(err, "cannot write %s: %s", link.text, strerror(errno)));
+                                        file_error(err, "write", link.text));
 }
 
 static bool fetch_file(const Hub *hub, const char *file, Error *err) {

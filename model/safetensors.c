@@ -126,7 +126,7 @@ bool tensor_store_add_file(TensorStore *store, const char *path, Error *err) {
     if (descriptor >= 0)
         LIST_PUSH(&store->descriptors, descriptor);
     if (descriptor < 0 || fstat(descriptor, &status) != 0)
-        return error_set(err, "cannot read %s: %s", path, strerror(errno));
+        return file_error(err, "read", path);
     LIST_PUSH(&store->paths, string_copy(path));
     StoredTensor data = {.bytes = status.st_size,
                          .descriptor = descriptor,

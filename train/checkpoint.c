@@ -51,7 +51,7 @@ static Tensor piece_at(Tensor tensor, int64_t byte) {
     return tensor_rows(tensor, byte / size, min_i64(PIECE_BYTES, tensor_bytes(tensor) - byte) / size);
 }
 
-static Path checkpoints_folder(const char *run_folder) {
+Path checkpoint_folder(const char *run_folder) {
     return path_join(run_folder, "checkpoints");
 }
 
@@ -105,7 +105,7 @@ static bool remove_old(const char *folder, int64_t newest, Error *err) {
 
 bool checkpoint_save(const Model *model, const char *run_folder, int64_t step, const json_t *progress,
                      Error *err) {
-    Path folder = checkpoints_folder(run_folder),
+    Path folder = checkpoint_folder(run_folder),
          path = path_format("%s/step-%lld.safetensors", folder.text, (long long)step);
     char *text = json_dumps(progress, JSON_COMPACT);
     bool ok = folder_create(folder.text, err) && write_file(model, path.text, text, err) &&
@@ -159,7 +159,7 @@ static bool restore_file(Model *model, const char *path, json_t **progress, Erro
 }
 
 bool checkpoint_restore(Model *model, const char *run_folder, json_t **progress, Error *err) {
-    Path folder = checkpoints_folder(run_folder);
+    Path folder = checkpoint_folder(run_folder);
     StringList names = folder_list(folder.text);
     bool ok = true;
     *progress = NULL;
@@ -171,5 +171,5 @@ bool checkpoint_restore(Model *model, const char *run_folder, json_t **progress,
 }
 
 bool checkpoint_remove_all(const char *run_folder, Error *err) {
-    return folder_remove(checkpoints_folder(run_folder).text, err);
+    return folder_remove(checkpoint_folder(run_folder).text, err);
 }

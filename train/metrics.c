@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 static bool write_error(const MetricsLog *log, Error *err) {
-    return error_set(err, "cannot write %s: %s", log->path.text, strerror(errno));
+    return file_error(err, "write", log->path.text);
 }
 
 bool metrics_open(MetricsLog *log, const char *run_folder, int64_t steps, Error *err) {

@@ -11,7 +11,7 @@ enum { FORMAT_VERSION = 1 };
 
 static const char RUNS[] = "runs", RECORD[] = "run.json";
 
-bool run_folder_create_next(const char *command, Path *folder, Error *err) {
+static bool create_next(const char *command, Path *folder, Error *err) {
     if (!folder_create(RUNS, err))
         return false;
     StringList names = folder_list(RUNS);
@@ -27,7 +27,14 @@ bool run_folder_create_next(const char *command, Path *folder, Error *err) {
         if (mkdir(folder->text, 0777) == 0)
             return true;
     } while (errno == EEXIST);
-    return error_set(err, "cannot create the folder %s: %s", folder->text, strerror(errno));
+    return file_error(err, "create the folder", folder->text);
+}
+
+bool run_folder_create(const char *named, const char *command, Path *folder, Error *err) {
+    if (!named)
+        return create_next(command, folder, err);
+    *folder = path_format("%s", named);
+    return folder_create(named, err);
 }
 
 bool run_folder_is_unused(const char *folder) {
@@ -39,10 +46,15 @@ bool run_folder_is_unused(const char *folder) {
     return !file_exists(folder) || (folder_exists(folder) && empty);
 }
 
+bool run_folder_require_unused(const char *folder, Error *err) {
+    return run_folder_is_unused(folder) ||
+           error_set(err, "%s exists and is not an empty folder. Choose another --out", folder);
+}
+
 bool run_folder_lock(const char *folder, int *lock, Error *err) {
     *lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (*lock < 0)
-        return error_set(err, "cannot open %s: %s", folder, strerror(errno));
+        return file_error(err, "open", folder);
     /* Any other failure is a file system without locks, which is no reason not to train. */
     if (flock(*lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return error_set(err, "another align is training in %s", folder);

@@ -3,10 +3,11 @@
 #include "base/file.h"
 #include "base/json.h"
 
-/* Creates runs/<command>-<n>, for an n above all that are there. */
-bool run_folder_create_next(const char *command, Path *folder, Error *err);
+/* Creates the `named` folder or, if that is NULL, runs/<command>-<n> for an n above all that are there. */
+bool run_folder_create(const char *named, const char *command, Path *folder, Error *err);
 /* Whether writing there would lose nothing. */
 bool run_folder_is_unused(const char *folder);
+bool run_folder_require_unused(const char *folder, Error *err);
 /* Fails if another process holds the folder, and otherwise clears away what a killed one left half-written.
  * Close `*lock`, a descriptor, to let go. */
 bool run_folder_lock(const char *folder, int *lock, Error *err);

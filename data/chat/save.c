@@ -82,11 +82,8 @@ static json_t *tokenizer_config(const Chat *chat, Str template) {
 }
 
 static json_t *generation_config(const Chat *chat) {
-    json_t *config = json_deep_copy(chat->generation_config), *stops = json_array();
-    for (int64_t i = 0; i < chat->stop_tokens.count; i++)
-        json_array_append_new(stops, json_integer(chat->stop_tokens.items[i]));
-    json_object_set(config, "eos_token_id", json_array_size(stops) == 1 ? json_array_get(stops, 0) : stops);
-    json_decref(stops);
+    json_t *config = json_deep_copy(chat->generation_config);
+    token_list_set_as_eos(config, &chat->stop_tokens);
     return config;
 }
 

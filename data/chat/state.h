@@ -35,10 +35,3 @@ bool chat_check_calls(Str text, const json_t *message, Error *err);
  * `message`. */
 bool chat_answer_text(const Chat *chat, Str prompt, Str whole, const json_t *message, Text *out,
                       ChatNotes *notes, Error *err);
-
-static inline bool token_list_has(const TokenList *list, int32_t id) {
-    for (int64_t i = 0; i < list->count; i++)
-        if (list->items[i] == id)
-            return true;
-    return false;
-}

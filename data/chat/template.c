@@ -31,9 +31,7 @@ static void use_built_in(Chat *chat, const char *name) {
 static bool read_source(const char *path, Text *source, Error *err) {
     Text contents = {0};
     bool ok = file_read(path, &contents, err);
-    Str text = text_str(&contents);
-    size_t mark = str_starts_with(text, str_of("\xef\xbb\xbf")) ? 3 : 0;
-    text_append_utf8(source, (Str){text.data + mark, text.size - mark});
+    text_append_utf8(source, str_without_bom(text_str(&contents)));
     text_free(&contents);
     return ok;
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/file.h"
 #include "data/records/parse.h"
 
 enum { BLOCK_BYTES = 1 << 16, MAX_RECORD_MIB = 64, MAX_RECORD_BYTES = MAX_RECORD_MIB << 20 };
@@ -49,7 +50,7 @@ bool stream_open(Stream *stream, const char *path, Str contents, Error *err) {
     if (stream->file)
         read_block(stream);
     if (!stream->file || ferror(stream->file))
-        return error_set(err, "cannot read %s: %s", path, strerror(errno));
+        return file_error(err, "read", path);
     return records_check_format(path, text_str(&stream->buffer), err);
 }
 
