@@ -178,3 +178,13 @@ TEST(another_tools_run_is_passed_over_and_a_hint_can_be_pasted) {
     CHECK_CONTAINS(run_align_ok("generate --max-new-tokens 1 hi").err, "model      runs/ours");
     CU_ASSERT_STRING_EQUAL(path_for_shell("it's $x").text, "'it'\\''s $x'");
 }
+
+TEST(overwriting_leaves_no_tokenizer_file_of_the_earlier_model) {
+    write_project();
+    write_tiny_model("earlier", "{}");
+    test_write("earlier/tokenizer.model", "another vocabulary");
+    run_align_ok("sft --model earlier --max-steps 1 --out run");
+    CU_ASSERT(file_exists(test_path("run/tokenizer.model").text));
+    run_align_ok("sft --model model --max-steps 1 --out run --overwrite");
+    CU_ASSERT_FALSE(file_exists(test_path("run/tokenizer.model").text));
+}
